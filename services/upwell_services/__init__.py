@@ -1,0 +1,1 @@
+"""The processes of Upwell: each is a loop around the `upwell` library."""

@@ -1,0 +1,3 @@
+from upwell_services.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Applies the bus to the store."""

@@ -1,0 +1,1 @@
+"""Upwell, a streaming recommender. Importing this package loads nothing else."""

@@ -1,0 +1,18 @@
+"""Failures whose message is meant for the person who runs or calls Upwell."""
+
+
+class UpwellError(Exception):
+    """Names its cause and, where there is one, the fix. Shown without a traceback."""
+
+
+class InvalidInputError(UpwellError):
+    """A message or a query that cannot be taken."""
+
+    def __init__(self, field: str, problem: str) -> None:
+        super().__init__(f"{field}: {problem}" if field else problem)
+        self.field = field
+        self.problem = problem
+
+
+class UnavailableError(UpwellError):
+    """Redis or Kafka did not answer, or refused. Trying again later may work."""

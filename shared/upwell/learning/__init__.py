@@ -1,0 +1,1 @@
+"""From messages to stored state, and from stored state to models."""

@@ -1,0 +1,157 @@
+"""Every setting and its default. Flags win over `UPWELL_*` variables, which win over the file."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+from pydantic_settings import (
+    BaseSettings,
+    NoDecode,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+    TomlConfigSettingsSource,
+)
+
+from upwell.errors import UpwellError
+
+SETTINGS_FILE = "upwell.toml"
+
+EVENT_WEIGHTS = {
+    "view": 1.0,
+    "click": 1.0,
+    "read": 1.5,
+    "watch": 1.5,
+    "search": 0.5,
+    "like": 3.0,
+    "bookmark": 3.0,
+    "comment": 2.0,
+    "cart": 3.0,
+    "share": 4.0,
+    "buy": 5.0,
+    "rate": 3.0,
+    "dislike": -3.0,
+    "return": 0.0,
+    "impression": 0.0,
+}
+EVENT_ALIASES = {"purchase": "buy", "add_to_cart": "cart"}
+
+
+def _split_commas(value: object) -> object:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return value
+
+
+_Commas = BeforeValidator(_split_commas)
+_Keys = Annotated[list[Annotated[SecretStr, Field(min_length=1)]], NoDecode, _Commas]
+
+
+class Section(BaseModel):
+    """A table of the settings file."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class AlsSettings(Section):
+    factors: int = Field(default=64, ge=2, le=512)
+    regularization: float = Field(default=20.0, gt=0)
+    confidence: float = Field(default=5.0, gt=0)
+    iterations: int = Field(default=12, ge=1)
+    warm_iterations: int = Field(default=3, ge=1)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="UPWELL_",
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+        toml_file=SETTINGS_FILE,
+        extra="forbid",
+        frozen=True,
+    )
+
+    redis_url: SecretStr | None = None
+    kafka_bootstrap_servers: Annotated[list[str], NoDecode, _Commas] = []
+    kafka_partitions: int = Field(default=6, ge=1, le=4096)
+    namespace: str = Field(default="upwell", pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")
+    data_dir: Path = Path("upwell-data")
+
+    host: str = "127.0.0.1"
+    port: int = Field(default=8080, ge=1, le=65535)
+    read_keys: _Keys = []
+    write_keys: _Keys = []
+    wait_seconds: float = Field(default=10.0, gt=0)
+    require_catalogue: bool = False
+
+    event_weights: dict[str, Annotated[FiniteFloat, Field(ge=-1000, le=1000)]] = EVENT_WEIGHTS
+    event_aliases: dict[str, str] = EVENT_ALIASES
+    rating_scale: Annotated[tuple[FiniteFloat, FiniteFloat] | None, NoDecode, _Commas] = None
+    events_per_user: int = Field(default=10_000, ge=10, le=1_000_000)
+
+    refresh_seconds: float = Field(default=300.0, gt=0)
+    training_events: int = Field(default=20_000_000, ge=1000)
+    als: AlsSettings = AlsSettings()
+
+    @field_validator("event_weights")
+    @classmethod
+    def _add_built_in_types(cls, weights: dict[str, float]) -> dict[str, float]:
+        weights = EVENT_WEIGHTS | {name.lower(): weight for name, weight in weights.items()}
+        if weights["return"] or weights["impression"]:
+            raise ValueError("return and impression take no weight")
+        if weights["dislike"] > 0 or weights["rate"] < 0 or weights["buy"] < 0:
+            raise ValueError("dislike cannot weigh above 0, nor rate or buy below 0")
+        return weights
+
+    @field_validator("event_aliases")
+    @classmethod
+    def _add_built_in_aliases(cls, aliases: dict[str, str]) -> dict[str, str]:
+        return EVENT_ALIASES | {alias.lower(): name.lower() for alias, name in aliases.items()}
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        for alias, name in self.event_aliases.items():
+            if name not in self.event_weights:
+                raise ValueError(f"event_aliases: {alias!r} names the unknown type {name!r}")
+        if self.rating_scale and self.rating_scale[0] >= self.rating_scale[1]:
+            raise ValueError("rating_scale: give the lowest rating, then the highest")
+        return self
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return init_settings, env_settings, TomlConfigSettingsSource(settings_cls)
+
+
+def load_settings(**flags: Any) -> Settings:
+    """The settings in force. A flag that is None was not given."""
+    try:
+        return Settings(**{name: value for name, value in flags.items() if value is not None})
+    except ValidationError as error:
+        # The input is left out of the message: it may be a secret.
+        problems = [
+            f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}".lstrip(": ")
+            for problem in error.errors()
+        ]
+        raise UpwellError("Bad settings. " + "; ".join(problems)) from None
+    except tomllib.TOMLDecodeError as error:
+        raise UpwellError(f"{SETTINGS_FILE} is not valid TOML: {error}") from None
+    except SettingsError as error:
+        raise UpwellError(f"Bad settings: {error}; a table is written as JSON") from None

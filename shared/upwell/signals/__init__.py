@@ -1,0 +1,1 @@
+"""One file per algorithm: its settings, how it learns and how it scores."""

@@ -1,0 +1,43 @@
+"""What a signal is, and what a model learns from."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from upwell.arrays import Array, Items, Mask, Scores
+from upwell.messages import Message
+
+
+class Taste(NamedTuple):
+    """Distinct items, most recent first. A negative weight pushes away."""
+
+    items: Items
+    weights: Scores
+
+
+class Signal(Protocol):
+    """Ranks items for a taste. Any item id may be newer than the signal; it then scores 0."""
+
+    def encode(self, taste: Taste) -> Any | None:
+        """The query that the other two methods take, or None if the taste tells it nothing."""
+
+    def propose(self, query: Any, allowed: Mask, count: int) -> Items:
+        """Up to `count` good items, none twice. An id past the end of `allowed` is not allowed."""
+
+    def score(self, query: Any, items: Items) -> Scores:
+        """A score for each of these distinct items: higher is better, and 0 is no opinion."""
+
+
+class Interactions(NamedTuple):
+    """Users by items in CSR form: each user's signed weight for each distinct item, never 0."""
+
+    starts: Array  # int64, one more than there are users
+    items: Items
+    weights: Scores
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    item_count: int
+    interactions: Interactions
+    catalogue: Callable[[], Iterable[tuple[int, Message]]]  # each declared item, by dense id

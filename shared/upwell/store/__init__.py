@@ -1,0 +1,1 @@
+"""Where state is kept: the only code that knows a Redis key."""
