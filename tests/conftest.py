@@ -1,0 +1,71 @@
+"""One real Redis and one real Kafka for the whole run; each test gets its own namespace."""
+
+import contextlib
+import os
+import shutil
+import uuid
+
+import hypothesis
+import pytest
+
+from tests.servers import KafkaBroker, RedisServer
+from upwell.settings import Settings
+
+hypothesis.settings.register_profile(
+    "repeatable",
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("repeatable")
+
+
+def pytest_configure():
+    for name in list(os.environ):
+        if name.upper().startswith("UPWELL_"):
+            del os.environ[name]
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("CI") == "true" and reporter.stats.get("skipped"):
+        reporter.write_line("\nNo test may be skipped in CI.", red=True)
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _empty_working_folder(tmp_path_factory):
+    """Keeps the developer's upwell.toml and data folder out of reach."""
+    with contextlib.chdir(tmp_path_factory.mktemp("cwd")):
+        yield
+
+
+@pytest.fixture(scope="session")
+def redis_url(tmp_path_factory):
+    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+        yield server.url
+
+
+@pytest.fixture(scope="session")
+def kafka_bootstrap(tmp_path_factory):
+    if not shutil.which("java"):
+        pytest.skip("Java is missing, so no Kafka broker can run")
+    with KafkaBroker(tmp_path_factory.mktemp("kafka")) as broker:
+        yield broker.bootstrap
+
+
+@pytest.fixture
+def settings(redis_url):
+    return Settings(redis_url=redis_url, namespace=f"test-{uuid.uuid4().hex[:12]}")
+
+
+@pytest.fixture
+def kafka_settings(settings, kafka_bootstrap):
+    return settings.model_copy(
+        update={"kafka_bootstrap_servers": [kafka_bootstrap], "kafka_partitions": 3}
+    )
+
+
+@pytest.fixture(params=["streams", "kafka"])
+def any_bus_settings(request):
+    return request.getfixturevalue("kafka_settings" if request.param == "kafka" else "settings")
