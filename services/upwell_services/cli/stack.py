@@ -1,0 +1,141 @@
+"""`upwell up` and `upwell demo`. Imports wait for a command, so that `--help` is instant."""
+
+from __future__ import annotations
+
+import math
+import shlex
+import shutil
+import sysconfig
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from upwell.errors import UnavailableError
+from upwell_services.cli.common import connection_flags, listening_flags
+
+if TYPE_CHECKING:
+    from upwell.connection import Connection
+    from upwell.messages import Kind, Message
+    from upwell.settings import Settings
+    from upwell_services.cli.shop import Shop
+    from upwell_services.cli.supervisor import Stack
+
+DEMO_NAMESPACE = "upwell-demo"
+DEMO_REFRESH_SECONDS = 10.0
+DEMO_EVENTS_PER_SECOND = 5
+
+# A shopper with no history. Sent last, so the shop is complete once serving knows them.
+_NEWCOMER = "newcomer"
+
+
+@click.command("up")
+@connection_flags
+@listening_flags
+def up_command(**flags: Any) -> None:
+    """Run the consumer, the worker and serving together, on your data."""
+    from upwell.settings import load_settings
+    from upwell_services.cli.supervisor import running_stack, until_interrupted
+
+    with until_interrupted(), running_stack(load_settings(**flags)) as stack:
+        stack.wait_until_ready()
+        click.echo(
+            f"Upwell is ready at {stack.url} (API pages: {stack.url}/docs). Ctrl-C stops it."
+        )
+        stack.watch(math.inf)
+
+
+@click.command("demo")
+@connection_flags
+@listening_flags
+def demo_command(**flags: Any) -> None:
+    """Run everything with a generated shop and live traffic, apart from your data."""
+    from upwell_services.cli.supervisor import running_stack, until_interrupted
+
+    with until_interrupted(), running_stack(_demo_settings(flags), store="demo") as stack:
+        from upwell.connection import connect
+        from upwell_services.cli.shop import Shop
+
+        click.echo("Opening the demo shop. The first start takes longer: it compiles the kernels.")
+        shop = Shop()
+        with connect(stack.settings) as connection:
+            stack.wait_until_ready()
+            if not stack.answers(f"/v1/users/{_NEWCOMER}"):
+                stack.watch_during(lambda: _seed(connection, shop))
+            click.echo(_invitation(stack, shop, flags))
+            _send_traffic(stack, connection, shop)
+
+
+def _demo_settings(flags: dict[str, Any]) -> Settings:
+    from upwell.settings import load_settings
+
+    settings = load_settings(**flags)
+    changes: dict[str, object] = {"refresh_seconds": DEMO_REFRESH_SECONDS}
+    # On shared servers, a namespace from the environment or the file is that of the real data.
+    if (settings.redis_url or settings.kafka_bootstrap_servers) and not flags["namespace"]:
+        changes["namespace"] = DEMO_NAMESPACE
+    return settings.model_copy(update=changes)
+
+
+def _seed(connection: Connection, shop: Shop) -> None:
+    import orjson
+
+    from upwell.delivery import Delivery
+    from upwell.messages import now_ms
+
+    def deliver(kind: Kind, messages: Iterable[Message]) -> None:
+        delivery = Delivery(connection, kind)
+        delivery.send([orjson.dumps(message) for message in messages])
+        delivery.wait()
+
+    deliver("items", (product.listing for product in shop.products))
+    deliver("users", (shopper.profile for shopper in shop.shoppers))
+    deliver("events", shop.history(until_ms=now_ms()))
+    deliver("users", [{"user_id": _NEWCOMER, "attributes": {"country": "NL"}}])
+
+
+def _send_traffic(stack: Stack, connection: Connection, shop: Shop) -> None:
+    import orjson
+
+    for event in shop.traffic():
+        with suppress(UnavailableError):  # the services report an outage themselves
+            connection.bus.publish("events", [(event["user_id"].encode(), orjson.dumps(event))])
+        stack.watch(1 / DEMO_EVENTS_PER_SECOND)
+
+
+def _invitation(stack: Stack, shop: Shop, flags: dict[str, Any]) -> str:
+    shopper, product = shop.shoppers[0], shop.products[0]
+    has_keys = stack.settings.read_keys or stack.settings.write_keys
+    curl = "curl -H 'Authorization: Bearer YOUR_KEY'" if has_keys else "curl"
+    api = f"{stack.url}/v1"
+    event = f'{{"user_id": "{_NEWCOMER}", "item_id": "{product.item_id}", "type": "buy"}}'
+    return f"""
+The demo is ready: {stack.url}/docs
+
+{len(shop.products)} products and {len(shop.shoppers)} shoppers, who keep shopping. Ctrl-C stops it.
+
+What is popular, and the list of a shopper who is into {shopper.favourite.name}:
+  {curl} '{api}/trending?fields=title'
+  {curl} '{api}/users/{shopper.user_id}/recommendations?fields=title'
+  {_recommend_line(stack.settings, shopper.user_id, flags)}
+
+A newcomer buys {product.listing["title"]}, and their very next list follows suit:
+  {curl} '{api}/events?wait=true' -H 'Content-Type: application/json' -d '{event}'
+  {curl} '{api}/users/{_NEWCOMER}/recommendations?fields=title'
+"""
+
+
+def _recommend_line(settings: Settings, user_id: str, flags: dict[str, Any]) -> str:
+    """Repeats what another terminal needs to reach the same data."""
+    # `make demo` runs from a virtual environment that is not on PATH.
+    program = "upwell" if shutil.which("upwell") else f"{sysconfig.get_path('scripts')}/upwell"
+    words = [program, "recommend", user_id]
+    for name in ("data_dir", "kafka_bootstrap_servers"):
+        if flags[name]:
+            words += [f"--{name.replace('_', '-')}", flags[name]]
+    if flags["redis_url"]:
+        words += ["--redis-url", "YOUR_REDIS_URL"]  # it may hold a password
+    if flags["namespace"] or settings.namespace == DEMO_NAMESPACE:
+        words += ["--namespace", settings.namespace]
+    return shlex.join(words)
