@@ -1,6 +1,7 @@
 """Array types, and the decorator that compiles a kernel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import accumulate
 from typing import Any, TypeVar, cast
 
 import numba
@@ -11,6 +12,7 @@ Array = NDArray[Any]
 Items = NDArray[np.int32]
 Scores = NDArray[np.float32]
 Mask = NDArray[np.bool_]
+Record = Any  # one element of a structured array
 Arrays = dict[str, Array]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -32,13 +34,18 @@ def long_kernel(function: Function) -> Function:
 
 
 def grown(array: Array, length: int, fill: float = 0) -> Array:
-    """`array` if its last axis holds `length`, else a copy with room to spare."""
-    held = array.shape[-1]
+    """`array` if it has `length` rows, else a copy with room to spare."""
+    held = len(array)
     if held >= length:
         return array
-    larger = np.full((*array.shape[:-1], max(length, held + held // 4)), fill, array.dtype)
-    larger[..., :held] = array
+    larger = np.full((max(length, held + held // 4), *array.shape[1:]), fill, array.dtype)
+    larger[:held] = array
     return larger
+
+
+def starts_of(lengths: Iterable[int] | Array) -> Array:
+    """Where each run of these lengths starts, and where the last one ends."""
+    return np.fromiter(accumulate(lengths, initial=0), np.int64)
 
 
 @kernel
@@ -78,3 +85,15 @@ def first_equal(keys: Array) -> Items:
             table[slot] = index
         first[index] = table[slot]
     return first
+
+
+@kernel
+def distinct(items: Items) -> Items:
+    """Each item once, in the order of first occurrence."""
+    first = first_equal(items)
+    count = 0
+    for index in range(len(items)):
+        is_first = first[index] == index
+        first[count] = items[index]
+        count += is_first
+    return first[:count]

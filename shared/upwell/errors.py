@@ -8,11 +8,16 @@ class UpwellError(Exception):
 class InvalidInputError(UpwellError):
     """A message or a query that cannot be taken."""
 
-    def __init__(self, field: str, problem: str) -> None:
+    def __init__(self, field: str, problem: str, index: int | None = None) -> None:
         super().__init__(f"{field}: {problem}" if field else problem)
         self.field = field
         self.problem = problem
+        self.index = index  # of the element, in a batch
 
 
 class UnavailableError(UpwellError):
     """Redis or Kafka did not answer, or refused. Trying again later may work."""
+
+
+class NotReadyError(UpwellError):
+    """A strategy was asked for before it had anything to serve from."""

@@ -66,10 +66,10 @@ class Section(BaseModel):
 
 class AlsSettings(Section):
     factors: int = Field(default=64, ge=2, le=512)
-    regularization: float = Field(default=20.0, gt=0)
-    confidence: float = Field(default=5.0, gt=0)
-    iterations: int = Field(default=12, ge=1)
-    warm_iterations: int = Field(default=3, ge=1)
+    regularization: float = Field(default=40.0, gt=0)
+    confidence: float = Field(default=3.0, gt=0)
+    iterations: int = Field(default=10, ge=1)
+    warm_iterations: int = Field(default=2, ge=1)
 
 
 class Settings(BaseSettings):
@@ -90,6 +90,7 @@ class Settings(BaseSettings):
 
     host: str = "127.0.0.1"
     port: int = Field(default=8080, ge=1, le=65535)
+    probe_port: int | None = Field(default=None, ge=1, le=65535)
     read_keys: _Keys = []
     write_keys: _Keys = []
     wait_seconds: float = Field(default=10.0, gt=0)

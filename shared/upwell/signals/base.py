@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from upwell.arrays import Array, Items, Mask, Scores
 from upwell.messages import Message
 
@@ -41,3 +43,11 @@ class TrainingData:
     item_count: int
     interactions: Interactions
     catalogue: Callable[[], Iterable[tuple[int, Message]]]  # each declared item, by dense id
+
+
+def exercise(signal: Signal, items: Items) -> None:
+    """Call each of a signal's kernels, so that it is compiled before a request needs it."""
+    query = signal.encode(Taste(items, np.ones(len(items), np.float32)))
+    if query is not None:
+        signal.propose(query, np.ones(1, np.bool_), 1)
+        signal.score(query, items)

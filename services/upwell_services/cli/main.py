@@ -1,0 +1,32 @@
+"""The `upwell` command. Each subcommand imports what it needs when it runs."""
+
+from typing import Any
+
+import click
+
+from upwell.errors import UpwellError
+from upwell_services.cli.recommend import recommend_command
+from upwell_services.cli.services import consumer_command, serve_command, worker_command
+from upwell_services.cli.stack import demo_command, up_command
+from upwell_services.cli.transfer import export_command, import_command
+
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except UpwellError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(
+    "upwell",
+    cls=_Group,
+    commands=[
+        *(demo_command, up_command, consumer_command, worker_command, serve_command),
+        *(import_command, export_command, recommend_command),
+    ],
+)
+@click.version_option(package_name="upwell")
+def main() -> None:
+    """A streaming recommender. Try `upwell demo`."""

@@ -1,0 +1,68 @@
+"""The commands that run one service each."""
+
+from typing import Any
+
+import click
+
+from upwell_services.cli.common import connection_flags, listening_flags
+
+
+@click.command("consumer")
+@connection_flags
+def consumer_command(**flags: Any) -> None:
+    """Apply the bus to Redis. Run as many as there are partitions."""
+    from upwell.running import probes, start_logging, stop_on_signals
+    from upwell.settings import load_settings
+
+    stop, settings = stop_on_signals(), load_settings(**flags)
+    start_logging("consumer")
+    from upwell.connection import connect
+    from upwell_services.consumer.service import consume
+
+    with probes(settings), connect(settings) as connection:
+        consume(connection, stop)
+
+
+@click.command("worker")
+@click.option("--once", is_flag=True, help="Refresh now, and exit when the models are served.")
+@connection_flags
+def worker_command(once: bool, **flags: Any) -> None:
+    """Refresh the models."""
+    from upwell.running import probes, start_logging, stop_on_signals
+    from upwell.settings import load_settings
+
+    settings = load_settings(**flags)
+    start_logging("worker")
+    if not once:
+        # A refresh may be left at any point, so a stop need not wait for one.
+        stop_on_signals(interrupt=True)
+    from upwell.connection import connect
+    from upwell_services.cli.session import session
+    from upwell_services.worker.service import work, work_once
+
+    if once:
+        with session(settings) as connection:
+            work_once(connection)
+    else:
+        with probes(settings), connect(settings) as connection:
+            work(connection)
+
+
+@click.command("serve")
+@listening_flags
+@connection_flags
+def serve_command(**flags: Any) -> None:
+    """Serve lists and take writes over HTTP."""
+    from upwell.running import start_logging, stop_on_signals
+    from upwell.settings import load_settings
+
+    stop_on_signals(interrupt=True)
+    settings = load_settings(**flags)
+    start_logging("serving")
+    from upwell.connection import connect
+    from upwell_services.serving.access import check_exposure
+    from upwell_services.serving.service import serve
+
+    check_exposure(settings)
+    with connect(settings) as connection:
+        serve(connection)

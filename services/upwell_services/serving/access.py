@@ -1,0 +1,71 @@
+"""Who may call what."""
+
+import hashlib
+import ipaddress
+from collections.abc import Mapping
+from typing import Literal
+from urllib.parse import urlsplit
+
+from fastapi import HTTPException
+
+from upwell.errors import UpwellError
+from upwell.settings import Settings
+
+Right = Literal["read", "write"]
+
+
+def check_exposure(settings: Settings) -> None:
+    if not _is_loopback(settings.host) and not (settings.read_keys or settings.write_keys):
+        raise UpwellError(
+            f"Refusing to listen on {settings.host} without API keys. Set UPWELL_READ_KEYS and"
+            " UPWELL_WRITE_KEYS, or listen on 127.0.0.1."
+        )
+
+
+class Access:
+    def __init__(self, settings: Settings) -> None:
+        # Digests are compared, so the time a comparison takes says nothing about a key.
+        self._keys = {
+            right: {_digest(key.get_secret_value().encode()) for key in keys}
+            for right, keys in (("read", settings.read_keys), ("write", settings.write_keys))
+        }
+        self._all_keys = self._keys["read"] | self._keys["write"]
+        self._local_host = b"localhost"
+
+    def check(self, headers: Mapping[bytes, bytes], right: Right) -> None:
+        if not self._all_keys:
+            return self._check_local(headers)
+        scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
+        digest = _digest(key.strip())
+        if scheme.lower() != b"bearer" or digest not in self._all_keys:
+            challenge = {"WWW-Authenticate": "Bearer"}
+            raise HTTPException(401, "Send an API key as `Authorization: Bearer KEY`.", challenge)
+        if digest not in self._keys[right]:
+            raise HTTPException(403, f"This route needs a {right} key.")
+        return None
+
+    def _check_local(self, headers: Mapping[bytes, bytes]) -> None:
+        """With no keys, a web page in the operator's browser must not reach the API either."""
+        host, origin = headers.get(b"host", b"localhost"), headers.get(b"origin")
+        if host != self._local_host and _names_loopback(host):
+            self._local_host = host
+        if host != self._local_host or origin not in (None, b"http://" + host):
+            raise HTTPException(403, "Without API keys, only this machine's own programs may call.")
+
+
+def _digest(key: bytes) -> bytes:
+    return hashlib.blake2b(key).digest()
+
+
+def _names_loopback(host_header: bytes) -> bool:
+    try:
+        return _is_loopback(urlsplit("//" + host_header.decode()).hostname or "")
+    except ValueError:
+        return False
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

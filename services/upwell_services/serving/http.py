@@ -1,0 +1,139 @@
+"""A route table that both answers requests and describes itself in OpenAPI.
+
+FastAPI serves the docs pages. The routes are dispatched here, since its per-request work costs
+more than making a list does.
+"""
+
+import logging
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, get_origin
+from urllib.parse import parse_qsl, unquote
+
+import orjson
+from fastapi import HTTPException
+from pydantic import BaseModel
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from upwell.errors import InvalidInputError, NotReadyError, UnavailableError
+from upwell_services.serving.access import Access, Right
+
+log = logging.getLogger(__name__)
+
+MAX_BODY_BYTES = 16 * 1024 * 1024
+
+
+class Request(NamedTuple):
+    id: str  # the path's {id}, if it has one
+    parameters: dict[str, Any]
+    body: bytes
+
+
+class Reply(NamedTuple):
+    content: Any
+    status: int = 200
+
+
+Handler = Callable[[Any, Request], Awaitable[Reply]]
+
+
+@dataclass
+class Route:
+    method: str
+    path: str
+    handler: Handler
+    summary: str
+    right: Right | None
+    parameters: type[BaseModel] | None = None
+    body: Any = None  # types, for the docs
+    replies: dict[int, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.pattern = re.compile(self.path.replace("{id}", "([^/]+)").encode())
+        fields = self.parameters.model_fields if self.parameters else {}
+        self.repeatable = {name for name, f in fields.items() if get_origin(f.annotation) is list}
+
+
+class Api:
+    """An ASGI application. What it has no route for goes to `pages`."""
+
+    def __init__(self, routes: list[Route], backend: Any, access: Access, pages: ASGIApp) -> None:
+        self._routes = routes
+        self._backend = backend
+        self._access = access
+        self._pages = pages
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers: dict[str, str] = {}
+        try:
+            # The raw path, so that an id may hold an escaped slash.
+            if (found := self._find(scope["method"], scope["raw_path"])) is None:
+                return await self._pages(scope, receive, send)
+            content, status = await self._handle(*found, scope, receive)
+        except HTTPException as error:
+            content, status = {"detail": error.detail}, error.status_code
+            headers |= error.headers or {}
+        except InvalidInputError as error:
+            content, status = _explained(error), 422
+        except NotReadyError as error:
+            content, status = {"detail": str(error)}, 409
+        except UnavailableError as error:
+            log.warning("%s", error)
+            content, status, headers = {"detail": str(error)}, 503, {"retry-after": "1"}
+        body = orjson.dumps(content)
+        raw_headers = [
+            (b"content-type", b"application/json"),
+            (b"content-length", b"%d" % len(body)),
+        ]
+        raw_headers += [(name.encode(), value.encode()) for name, value in headers.items()]
+        await send({"type": "http.response.start", "status": status, "headers": raw_headers})
+        await send({"type": "http.response.body", "body": body})
+        return None
+
+    def _find(self, method: str, path: bytes) -> tuple[Route, bytes] | None:
+        methods = []
+        for route in self._routes:
+            if match := route.pattern.fullmatch(path):
+                if route.method == method:
+                    return route, match[1] if match.lastindex else b""
+                methods.append(route.method)
+        if methods:
+            raise HTTPException(405, f"Use {' or '.join(methods)}.", {"Allow": ", ".join(methods)})
+        return None
+
+    async def _handle(self, route: Route, raw_id: bytes, scope: Scope, receive: Receive) -> Reply:
+        if route.right:
+            self._access.check(dict(scope["headers"]), route.right)
+        parameters: dict[str, Any] = {}
+        try:
+            path_id = unquote(raw_id.decode(), errors="strict")
+            if query := scope["query_string"]:
+                for name, value in parse_qsl(query.decode(), errors="strict"):
+                    if name in route.repeatable:
+                        parameters.setdefault(name, []).append(value)
+                    else:
+                        parameters[name] = value
+        except UnicodeDecodeError:
+            raise InvalidInputError("", "the URL must be percent-encoded UTF-8") from None
+        body = await _body(receive) if route.body else b""
+        return await route.handler(self._backend, Request(path_id, parameters, body))
+
+
+async def _body(receive: Receive) -> bytes:
+    parts, size = [], 0
+    while True:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise HTTPException(400, "The body was cut short.")
+        parts.append(message.get("body", b""))
+        if (size := size + len(parts[-1])) > MAX_BODY_BYTES:
+            raise HTTPException(413, f"A body may hold {MAX_BODY_BYTES:,} bytes at most.")
+        if not message.get("more_body"):
+            return b"".join(parts)
+
+
+def _explained(error: InvalidInputError) -> dict[str, Any]:
+    if error.index is None:
+        return {"detail": str(error), "field": error.field}
+    return {"detail": f"element {error.index}: {error}", "index": error.index, "field": error.field}

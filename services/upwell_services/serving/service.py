@@ -1,0 +1,53 @@
+"""The serving process."""
+
+import contextlib
+import logging
+import socket
+
+import uvicorn
+import uvloop
+
+from upwell.connection import Connection
+from upwell.errors import UpwellError
+from upwell_services.serving.access import Access
+from upwell_services.serving.http import Api
+from upwell_services.serving.lists import Lists
+from upwell_services.serving.openapi import docs_pages
+from upwell_services.serving.routes import ROUTES, Backend
+from upwell_services.serving.writes import Writes
+
+log = logging.getLogger(__name__)
+
+
+def serve(connection: Connection) -> None:
+    """Returns after SIGTERM or SIGINT, once the requests in hand are answered."""
+    host, port = connection.settings.host, connection.settings.port
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise UpwellError(f"Cannot listen on {host}:{port}: {error.strerror}") from None
+    log.info("Listening on %s:%d", host, port)
+    with listener:
+        uvloop.run(_serve(connection, listener))
+
+
+async def _serve(connection: Connection, listener: socket.socket) -> None:
+    with (
+        contextlib.closing(Lists(connection)) as lists,
+        contextlib.closing(Writes(connection)) as writes,
+    ):
+        backend = Backend(connection, lists, writes)
+        config = uvicorn.Config(
+            Api(ROUTES, backend, Access(connection.settings), docs_pages(ROUTES)),
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            interface="asgi3",
+            access_log=False,
+            log_config=None,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=75,
+        )
+        await uvicorn.Server(config).serve([listener])

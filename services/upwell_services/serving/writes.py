@@ -1,0 +1,88 @@
+"""The writing half of a serving process: validate, publish, and wait if asked."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+from pydantic_core import from_json, to_json
+
+from upwell.bus.base import Offsets
+from upwell.connection import Connection
+from upwell.errors import InvalidInputError, UnavailableError
+from upwell.messages import ID_FIELDS, KINDS, Kind, MessageParser, owner_of
+from upwell_services.serving.batcher import Batcher
+
+MAX_BATCH_LENGTH = 10_000
+_INLINE_BYTES = 64 * 1024  # a larger body is validated off the event loop
+
+Keyed = list[tuple[bytes, bytes]]
+
+
+class Writes:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._parsers = {kind: MessageParser(kind, connection.settings) for kind in KINDS}
+        self._publisher: Batcher[tuple[Kind, Keyed], Offsets] = Batcher(self._publish)
+        self._checker: Batcher[Offsets, bool] = Batcher(self._are_applied)
+
+    async def accept(self, kind: Kind, body: bytes, *, wait: bool) -> tuple[int, bool]:
+        """Publish all of a body or none. Returns the count, and whether they are applied."""
+        if len(body) <= _INLINE_BYTES:
+            messages = self._validated(kind, body)
+        else:
+            messages = await asyncio.to_thread(self._validated, kind, body)
+        if not messages:
+            return 0, wait
+        offsets = await self._publisher.submit((kind, messages))
+        return len(messages), wait and await self._applied_in_time(offsets)
+
+    def close(self) -> None:
+        self._publisher.close()
+        self._checker.close()
+
+    def _validated(self, kind: Kind, body: bytes) -> Keyed:
+        try:
+            parsed = from_json(body)
+        except ValueError as error:
+            raise InvalidInputError("", f"Invalid JSON: {error}") from None
+        elements = parsed if isinstance(parsed, list) else [parsed]
+        if len(elements) > MAX_BATCH_LENGTH:
+            raise InvalidInputError("", f"a batch may hold {MAX_BATCH_LENGTH:,} messages at most")
+        messages, parse = [], self._parsers[kind].parse
+        for index, element in enumerate(elements):
+            payload = to_json(element)
+            try:
+                message = parse(payload)
+            except InvalidInputError as error:
+                raise InvalidInputError(error.field, error.problem, index) from None
+            key = owner_of(message) if kind == "events" else message[ID_FIELDS[kind]]
+            messages.append((key.encode(), payload))
+        return messages
+
+    def _publish(self, jobs: list[tuple[Kind, Keyed]]) -> Sequence[Offsets | Exception]:
+        results: dict[Kind, Offsets | Exception] = {}
+        for kind in {kind for kind, _ in jobs}:
+            messages = [message for own, keyed in jobs if own == kind for message in keyed]
+            try:
+                results[kind] = self._connection.bus.publish(kind, messages)
+            except UnavailableError as error:
+                results[kind] = error
+        return [results[kind] for kind, _ in jobs]
+
+    async def _applied_in_time(self, offsets: Offsets) -> bool:
+        started = time.monotonic()
+        while (waited := time.monotonic() - started) < self._connection.settings.wait_seconds:
+            await asyncio.sleep(min(0.05, max(0.001, waited / 10)))
+            if await self._checker.submit(offsets):
+                return True
+        return False
+
+    def _are_applied(self, jobs: list[Offsets]) -> list[bool]:
+        sources = list({source for offsets in jobs for source in offsets})
+        try:
+            applied = dict(
+                zip(sources, self._connection.store.counts.applied(sources), strict=True)
+            )
+        except UnavailableError:
+            return [False] * len(jobs)  # they are on the bus all the same
+        return [all(applied[source] >= end for source, end in job.items()) for job in jobs]

@@ -1,0 +1,78 @@
+"""The worker: refreshes the models when they are due, one worker at a time."""
+
+import logging
+import time
+
+from upwell.connection import Connection
+from upwell.errors import UnavailableError, UpwellError
+from upwell.learning.training import messages_seen, refresh
+from upwell.messages import now_ms
+from upwell.running import beating
+from upwell.signals.registry import MODELS
+from upwell.store.store import Store
+
+log = logging.getLogger(__name__)
+
+_LEASE_SECONDS = 15.0
+_CHECK_SECONDS = 0.5
+_SERVED_WITHIN_SECONDS = 120
+_EARLY_REFRESH_SECONDS = 2.0
+
+
+def work(connection: Connection) -> None:
+    with beating(connection.store, "worker"):
+        while True:
+            try:
+                _refresh_if_due(connection)
+            except UnavailableError as error:
+                log.warning("%s; trying again", error)
+            time.sleep(_CHECK_SECONDS)
+
+
+def work_once(connection: Connection) -> None:
+    """Refresh everything, after any refresh in progress, and return when it is being served."""
+    store = connection.store
+    lease = store.lease("worker", _LEASE_SECONDS)
+    while not lease.take():
+        time.sleep(_CHECK_SECONDS)
+    with lease.kept():
+        failed = refresh(store, connection.settings, lease)
+        _wait_until_served(store)
+    if failed:
+        raise UpwellError(f"Could not refresh {', '.join(failed)}; the log above says why.")
+
+
+def _refresh_if_due(connection: Connection) -> None:
+    store = connection.store
+    if _is_due(connection) and (lease := store.lease("worker", _LEASE_SECONDS)).take():
+        with lease.kept():
+            if _is_due(connection):  # another worker may just have finished
+                refresh(store, connection.settings, lease)
+
+
+def _is_due(connection: Connection) -> bool:
+    """On schedule if anything changed; early if the data has doubled, as after a first import."""
+    store, period = connection.store, connection.settings.refresh_seconds
+    last, seen = store.last_refresh(), messages_seen(store)
+    waited = (now_ms() - last.get("time", 0)) / 1000
+    if any(count > 2 * last.get(kind, 0) for kind, count in seen.items()):
+        return waited >= min(_EARLY_REFRESH_SECONDS, period)
+    changed = last.get("failed") or any(count != last.get(kind) for kind, count in seen.items())
+    return bool(changed) and waited >= period
+
+
+def _wait_until_served(store: Store) -> None:
+    published = {
+        (name, manifest.version)
+        for name, manifest in store.snapshots.manifests().items()
+        if name in MODELS
+    }
+    deadline = time.monotonic() + _SERVED_WITHIN_SECONDS
+    while any(
+        published - set(process["models"].items()) for process in store.heartbeats.alive("serving")
+    ):
+        if time.monotonic() > deadline:
+            raise UpwellError(
+                "The models are published, but a serving process has not loaded them."
+            )
+        time.sleep(0.05)

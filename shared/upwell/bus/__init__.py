@@ -1,0 +1,1 @@
+"""The bus that carries messages to the consumer: Kafka, or Redis Streams."""

@@ -1,0 +1,62 @@
+"""What Upwell asks of a bus."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+from upwell.messages import Kind
+
+DEAD_LETTERS = "dead-letters"
+RECEIPT_KEY = b"upwell-receipt:"  # messages under such a key have their outcomes tallied
+
+# The next offset of each source. A source is a partition, named as in `source_name`.
+Offsets = dict[str, int]
+Resume = Callable[[list[str]], Offsets]
+
+
+def source_name(kind: Kind, partition: int) -> str:
+    return f"{kind}:{partition}"
+
+
+class Chunk(NamedTuple):
+    """Every message of one partition from offset `start` up to `end`. Offsets may have gaps."""
+
+    kind: Kind
+    partition: int
+    start: int
+    end: int
+    offsets: Sequence[int]
+    times: Sequence[int]  # when each reached the bus, in epoch milliseconds
+    keys: Sequence[bytes | None]
+    payloads: Sequence[bytes | None]  # None is a tombstone
+
+    @property
+    def source(self) -> str:
+        return source_name(self.kind, self.partition)
+
+
+class Reader(Protocol):
+    """Reads this process's share of the partitions, from where `Resume` says."""
+
+    positions: Offsets
+
+    def poll(self, seconds: float) -> list[Chunk]: ...
+
+    def rewind(self) -> None:
+        """Ask `Resume` again before reading on."""
+
+    def commit(self) -> None:
+        """Everything polled so far is applied."""
+
+    def close(self) -> None: ...
+
+
+class Bus(Protocol):
+    def publish(self, kind: Kind, messages: Sequence[tuple[bytes, bytes]]) -> Offsets:
+        """Returns once the (key, payload) pairs are durable, with the offsets just past them."""
+
+    def bury(self, letters: Sequence[bytes]) -> None:
+        """Returns once the dead letters are durable."""
+
+    def reader(self, resume: Resume) -> Reader: ...
+
+    def close(self) -> None: ...

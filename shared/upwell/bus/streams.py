@@ -1,0 +1,135 @@
+"""Redis Streams as the bus: one partition a topic, and many messages an entry.
+
+An entry's id is the offset just past its last message, so offsets count messages, as in Kafka.
+"""
+
+import time
+from collections.abc import Sequence
+from operator import itemgetter
+from typing import Any
+
+from upwell.bus.base import DEAD_LETTERS, RECEIPT_KEY, Chunk, Offsets, Resume, source_name
+from upwell.errors import UnavailableError
+from upwell.messages import KINDS, Kind
+from upwell.store.lease import Lease
+from upwell.store.server import Command, Script, Server
+
+MAX_BACKLOG = 1_000_000
+MAX_DEAD_LETTERS = 100_000
+_ENTRY_MESSAGES = 2_000
+_BATCH_MESSAGES = 50_000
+_LEASE_SECONDS = 4.0
+
+# KEYS: stream, its ends.  ARGV: backlog limit, then count, key and lines for each entry.
+_PUBLISH = Script("""
+local ends = redis.call('HMGET', KEYS[2], 'published', 'applied')
+local offset = tonumber(ends[1]) or 0
+if offset - (tonumber(ends[2]) or 0) > tonumber(ARGV[1]) then return false end
+local time = redis.call('TIME')
+local now = string.format('%d', time[1] * 1000 + math.floor(time[2] / 1000))
+for i = 2, #ARGV, 3 do
+  offset = redis.call('HINCRBY', KEYS[2], 'published', ARGV[i])
+  redis.call('XADD', KEYS[1], string.format('%d-0', offset),
+    'time', now, 'key', ARGV[i + 1], 'lines', ARGV[i + 2])
+end
+return offset
+""")
+_TRIM = Script(
+    """
+redis.call('XTRIM', KEYS[1], 'MINID', ARGV[1] .. '-1')
+redis.call('HSET', KEYS[2], 'applied', ARGV[1])
+""",
+    frees_memory=True,
+)
+
+
+class StreamsBus:
+    def __init__(self, server: Server) -> None:
+        self._server = server
+
+    def publish(self, kind: Kind, messages: Sequence[tuple[bytes, bytes]]) -> Offsets:
+        # Only a receipt's key is ever read, and a receipt's messages are published together.
+        key = messages[0][0] if messages[0][0].startswith(RECEIPT_KEY) else b""
+        arguments: list[bytes | int] = []
+        for start in range(0, len(messages), _ENTRY_MESSAGES):
+            payloads = list(map(itemgetter(1), messages[start : start + _ENTRY_MESSAGES]))
+            lines = b"\n".join(payloads)
+            if lines.count(b"\n") >= len(payloads):  # in JSON, a raw newline is only spacing
+                lines = b"\n".join(payload.replace(b"\n", b" ") for payload in payloads)
+            arguments += (len(payloads), key, lines)
+        end = self._server.call(*_PUBLISH(_keys(self._server, kind), MAX_BACKLOG, *arguments))
+        if end is None:
+            raise UnavailableError(f"the consumer is over {MAX_BACKLOG:,} {kind} behind")
+        return {source_name(kind, 0): end}
+
+    def bury(self, letters: Sequence[bytes]) -> None:
+        adding = ("XADD", self._server.key("bus", DEAD_LETTERS), "MAXLEN", "~", MAX_DEAD_LETTERS)
+        self._server.run([(*adding, "*", "letter", letter) for letter in letters])
+
+    def reader(self, resume: Resume) -> "StreamsReader":
+        return StreamsReader(self._server, resume)
+
+    def close(self) -> None:
+        """The connection belongs to the store."""
+
+
+class StreamsReader:
+    """One consumer reads while the others stand by; the store's offsets keep an overlap safe."""
+
+    def __init__(self, server: Server, resume: Resume) -> None:
+        self._server = server
+        self._resume = resume
+        self._keys = {source_name(kind, 0): _keys(server, kind) for kind in KINDS}
+        self._lease = Lease(server, "streams", _LEASE_SECONDS)
+        self._renew_at = 0.0
+        self.positions: Offsets = {}
+
+    def poll(self, seconds: float) -> list[Chunk]:
+        if time.monotonic() >= self._renew_at:
+            if not self._lease.take():
+                self.rewind()
+                time.sleep(seconds)
+                return []
+            self._renew_at = time.monotonic() + _LEASE_SECONDS / 4
+        self.positions = self.positions or self._resume(list(self._keys))
+        streams = [stream for stream, _ in self._keys.values()]
+        starts = [self.positions[source] for source in self._keys]
+        waiting = ("XREAD", "COUNT", 1, "BLOCK", max(1, int(seconds * 1000)), "STREAMS")
+        commands: list[Command] = [(*waiting, *streams, *starts)]
+        for stream, start in zip(streams, starts, strict=True):
+            commands.append(("XRANGE", stream, start + 1, start + _BATCH_MESSAGES))
+        _, *replies = self._server.run(commands)
+        chunks = [
+            _chunk(kind, start, entries)
+            for kind, start, entries in zip(KINDS, starts, replies, strict=True)
+            if entries
+        ]
+        self.positions |= {chunk.source: chunk.end for chunk in chunks}
+        return chunks
+
+    def rewind(self) -> None:
+        self.positions = {}
+
+    def commit(self) -> None:
+        self._server.run([_TRIM(self._keys[source], at) for source, at in self.positions.items()])
+
+    def close(self) -> None:
+        self._lease.release()
+
+
+def _keys(server: Server, kind: Kind) -> list[bytes]:
+    return [server.key("bus", kind), server.key("bus", f"{kind}:ends")]
+
+
+def _chunk(kind: Kind, start: int, entries: list[Any]) -> Chunk:
+    offsets: list[int] = []
+    times: list[int] = []
+    keys: list[bytes] = []
+    payloads: list[bytes] = []
+    for entry_id, (_, published, _, key, _, lines) in entries:
+        messages, end = lines.split(b"\n"), int(entry_id[:-2])
+        offsets += range(end - len(messages), end)
+        times += [int(published)] * len(messages)
+        keys += [key] * len(messages)
+        payloads += messages
+    return Chunk(kind, 0, start, offsets[-1] + 1, offsets, times, keys, payloads)

@@ -1,0 +1,58 @@
+"""Opens the store and the bus that the settings name."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from upwell.bus.base import Bus, Offsets
+from upwell.bus.streams import StreamsBus
+from upwell.embedded import find_private_redis
+from upwell.errors import UpwellError
+from upwell.settings import Settings
+from upwell.store.server import Server
+from upwell.store.store import Store
+
+
+class NoRedisError(UpwellError):
+    """No Redis is configured, and no private one is running."""
+
+
+@dataclass(frozen=True)
+class Connection:
+    settings: Settings
+    store: Store
+    bus: Bus
+
+    def backlog(self, offsets: Offsets) -> int:
+        """How many messages before these offsets are not yet applied."""
+        if not offsets:
+            return 0
+        applied = self.store.counts.applied(list(offsets))
+        return sum(max(0, end - at) for end, at in zip(offsets.values(), applied, strict=True))
+
+
+def redis_url(settings: Settings) -> str:
+    if settings.redis_url:
+        return settings.redis_url.get_secret_value()
+    if url := find_private_redis(settings.data_dir):
+        return url
+    raise NoRedisError(
+        f"No Redis is running in {settings.data_dir}. Start `upwell up`, or set UPWELL_REDIS_URL."
+    )
+
+
+@contextlib.contextmanager
+def connect(settings: Settings) -> Iterator[Connection]:
+    with contextlib.closing(Server(redis_url(settings), settings.namespace)) as server:
+        store = Store(server)
+        store.check_format()
+        with contextlib.closing(_bus(settings, server)) as bus:
+            yield Connection(settings, store, bus)
+
+
+def _bus(settings: Settings, server: Server) -> Bus:
+    if not settings.kafka_bootstrap_servers:
+        return StreamsBus(server)
+    from upwell.bus.kafka import KafkaBus
+
+    return KafkaBus(settings)

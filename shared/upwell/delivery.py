@@ -1,0 +1,62 @@
+"""Publishes many messages in order, and finds out what became of them."""
+
+import logging
+import secrets
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from upwell.bus.base import RECEIPT_KEY, Offsets
+from upwell.connection import Connection
+from upwell.messages import Kind
+
+log = logging.getLogger(__name__)
+
+_MAX_IN_FLIGHT = 200_000
+_POLL_SECONDS = 0.02
+_PATIENCE_SECONDS = 15
+
+
+class Receipt(NamedTuple):
+    duplicates: int
+    too_old: int  # from before their user's history was trimmed or erased
+    rejected: int  # by a consumer with other settings; the dead letters say why
+
+
+class Delivery:
+    """Its messages share one key, so they stay in order and the consumer can tally them."""
+
+    def __init__(self, connection: Connection, kind: Kind) -> None:
+        self._connection = connection
+        self._kind = kind
+        self._receipt = secrets.token_hex(8)
+        self._offsets: Offsets = {}
+        self._sent = 0
+
+    def send(self, payloads: list[bytes]) -> None:
+        if not payloads:
+            return
+        self._wait_for_backlog(_MAX_IN_FLIGHT, None)
+        key = RECEIPT_KEY + self._receipt.encode()
+        self._offsets |= self._connection.bus.publish(self._kind, [(key, p) for p in payloads])
+        self._sent += len(payloads)
+
+    def wait(self, on_progress: Callable[[int], object] | None = None) -> Receipt:
+        """Block until everything sent is applied."""
+        self._wait_for_backlog(0, on_progress)
+        tally = self._connection.store.counts.tally(self._receipt)
+        return Receipt(*(tally.get(outcome, 0) for outcome in Receipt._fields))
+
+    def _wait_for_backlog(self, limit: int, on_progress: Callable[[int], object] | None) -> None:
+        check_at = time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            backlog = self._connection.backlog(self._offsets)
+            if on_progress:
+                on_progress(max(0, self._sent - backlog))
+            if backlog <= limit:
+                return
+            if time.monotonic() > check_at:
+                check_at += 4 * _PATIENCE_SECONDS
+                if not self._connection.store.heartbeats.alive("consumer"):
+                    log.warning("Waiting for a consumer. Start `upwell consumer` or `upwell up`.")
+            time.sleep(_POLL_SECONDS)

@@ -1,0 +1,163 @@
+"""Appends events to their users' logs, each at most once, whoever else is appending.
+
+An event counts only if the stored record carries its own bus position. So a batch that is run
+again after a crash reaches the same verdicts, and a copy sent twice never counts.
+"""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from upwell.arrays import Array, first_equal, long_kernel
+from upwell.learning import clock, ratings
+from upwell.learning.records import Arrivals
+from upwell.store import layout
+from upwell.store.layout import Runs
+from upwell.store.logs import History
+from upwell.store.store import Store
+
+NEW, STORED_BEFORE, DUPLICATE, TOO_OLD = range(4)
+_TRIM_SLACK = 1.1  # a log is trimmed once it is this much over its limit
+
+
+class Admitted(NamedTuple):
+    """The whole logs of some users, after a batch."""
+
+    users: list[str]
+    logs: Runs
+    events: Array  # for each record, the batch's event that it stores, or -1
+
+
+def admit(store: Store, arrivals: Arrivals) -> tuple[Array, list[Admitted]]:
+    """Returns each event's verdict, and the logs that now hold the ones that count."""
+    records, owners = arrivals.records, arrivals.owners
+    verdicts = np.empty(len(records), np.uint8)
+    has_tick = np.zeros(len(records), np.bool_)
+    in_time_order = np.argsort(arrivals.claimed_times, kind="stable")
+    by_user = in_time_order[np.argsort(owners[in_time_order], kind="stable")]
+    pending, admitted = np.arange(len(arrivals.users)), []
+    while len(pending):
+        starts = np.append(np.searchsorted(owners[by_user], pending), len(by_user))
+        opened = store.logs.open([arrivals.users[user] for user in pending.tolist()])
+        stored = Runs.of(opened.logs, layout.RECORD)
+        horizons = np.array(opened.horizons, np.int64)
+        verdicts[by_user], found = _judge(*stored, records, by_user, starts, horizons)
+
+        is_new = verdicts[by_user] == NEW
+        new = by_user[is_new]
+        new_starts = np.append(0, is_new.cumsum())[starts]
+        unticked = np.zeros(len(records), np.bool_)
+        unticked[new] = ~has_tick[new]
+        _give_ticks(store, records, in_time_order[unticked[in_time_order]])
+        has_tick[new] = True
+        additions = Runs(records[new], new_starts)
+        refused = store.logs.append(opened, additions.packed(), _notes(arrivals, new, new_starts))
+
+        logs, events = _joined(*stored, found, *additions, new)
+        logs_starts = stored.starts + new_starts
+        for user in refused:
+            events[logs_starts[user] : logs_starts[user + 1]] = -1
+        admitted.append(Admitted(list(opened.users), Runs(logs, logs_starts), events))
+        pending = pending[np.array(sorted(refused), np.int64)]
+        by_user = by_user[np.isin(owners[by_user], pending)] if refused else by_user
+    return verdicts, admitted
+
+
+def trim(store: Store, admitted: Admitted, limit: int) -> int:
+    """Cut overlong logs back to their latest `limit` events. Returns how many were dropped."""
+    records, starts = admitted.logs
+    dropped = 0
+    for user in np.flatnonzero(np.diff(starts) > limit * _TRIM_SLACK).tolist():
+        times = np.sort(records["time"][starts[user] : starts[user + 1]])
+        # Events of one instant go together. They stay unless that would double the log.
+        oldest_kept = int(times[-limit])
+        tied = len(times) - np.searchsorted(times, oldest_kept) > 2 * limit
+        if tied or times[0] < oldest_kept:
+            dropped += cut(store, admitted.users[user], oldest_kept - (not tied))
+    return dropped
+
+
+def cut(store: Store, user: str, horizon: int) -> int:
+    """Drop a user's events up to `horizon`, now and whenever they are sent again."""
+    while True:
+        opened = store.logs.open([user])
+        if opened.horizons[0] >= horizon:
+            return 0
+        (history,) = store.logs.histories([user])
+        if history.log != opened.logs[0]:
+            continue
+        records = layout.unpack(history.log, layout.RECORD)
+        keep = records["time"] > horizon
+        lines = history.notes.splitlines(keepends=True)
+        noted = np.flatnonzero(keep[records["flags"] & layout.NOTED > 0]).tolist()
+        kept = History(user, records[keep].tobytes(), b"".join(lines[line] for line in noted))
+        if store.logs.cut(opened, horizon, kept):
+            return int((~keep).sum())
+
+
+def _give_ticks(store: Store, records: Array, in_time_order: Array) -> None:
+    if not len(in_time_order):
+        return
+    # The cap at bus time can reorder events.
+    order = in_time_order[np.argsort(records["time"][in_time_order], kind="stable")]
+    new_ratings = records["value"][order][records["type"][order] == layout.RATE]
+    while True:
+        marks, tally = store.clock()
+        records["tick"][order], advanced = clock.advance(marks, records["time"][order])
+        if store.swap_clock(marks, advanced, ratings.tallied(tally, new_ratings)):
+            return
+
+
+def _notes(arrivals: Arrivals, events: Array, starts: Array) -> list[bytes]:
+    if not arrivals.notes:
+        return [b""] * (len(starts) - 1)
+    lines = [arrivals.notes.get(event, b"") for event in events.tolist()]
+    return [b"".join(lines[start:end]) for start, end in pairwise(starts.tolist())]
+
+
+@long_kernel
+def _judge(
+    stored: Array,
+    stored_starts: Array,
+    records: Array,
+    events: Array,
+    starts: Array,
+    horizons: Array,
+) -> tuple[Array, Array]:
+    """A verdict for each of `events`, and for each stored record the event that wrote it, or -1."""
+    verdicts = np.empty(len(events), np.uint8)
+    found = np.full(len(stored), -1, np.int64)
+    for user in range(len(horizons)):
+        log = stored[stored_starts[user] : stored_starts[user + 1]]
+        own = events[starts[user] : starts[user + 1]]
+        identities = np.empty(len(log) + len(own), np.int64)
+        for at in range(len(identities)):
+            record = log[at] if at < len(log) else records[own[at - len(log)]]
+            identities[at] = record["identity"]
+        first = first_equal(identities)
+        for at in range(len(own)):
+            record, twin = records[own[at]], first[len(log) + at]
+            if twin < len(log) and log[twin]["position"] == record["position"]:
+                verdict, found[stored_starts[user] + twin] = STORED_BEFORE, own[at]
+            elif twin < len(log) + at:
+                verdict = DUPLICATE
+            else:
+                verdict = NEW if record["time"] > horizons[user] else TOO_OLD
+            verdicts[starts[user] + at] = verdict
+    return verdicts, found
+
+
+@long_kernel
+def _joined(
+    stored: Array, stored_starts: Array, found: Array, added: Array, starts: Array, events: Array
+) -> tuple[Array, Array]:
+    logs = np.empty(len(stored) + len(added), layout.RECORD)
+    sources = np.empty(len(logs), np.int64)
+    for user in range(len(starts) - 1):
+        for at in range(stored_starts[user], stored_starts[user + 1]):
+            logs[at + starts[user]], sources[at + starts[user]] = stored[at], found[at]
+        for at in range(starts[user], starts[user + 1]):
+            slot = at + stored_starts[user + 1]
+            logs[slot], sources[slot] = added[at], events[at]
+    return logs, sources

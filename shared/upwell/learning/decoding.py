@@ -1,0 +1,66 @@
+"""Sorts a chunk of the bus into valid messages and dead letters."""
+
+import base64
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import orjson
+
+from upwell.bus.base import Chunk
+from upwell.errors import InvalidInputError
+from upwell.messages import ID_FIELDS, MAX_MESSAGE_BYTES, Message, MessageParser
+
+
+class Decoded(NamedTuple):
+    chunk: Chunk
+    messages: list[Message]
+    indices: Sequence[int]  # each message's place in the chunk
+    rejects: dict[int, str]  # the reason, by place in the chunk
+
+
+def decode(chunk: Chunk, parser: MessageParser) -> Decoded:
+    messages, rejects, parse = [], {}, parser.parse
+    for index, payload in enumerate(chunk.payloads):
+        try:
+            messages.append(parse(_tombstone(chunk, index) if payload is None else payload))
+        except InvalidInputError as error:
+            rejects[index] = str(error)
+    indices = range(len(chunk.payloads))
+    return Decoded(
+        chunk, messages, [i for i in indices if i not in rejects] if rejects else indices, rejects
+    )
+
+
+def dead_letter(chunk: Chunk, index: int, reason: str) -> bytes:
+    """The message and why it was refused. Its kind, partition and offset identify it."""
+    letter = {
+        "reason": reason[:1000],
+        "kind": chunk.kind,
+        "partition": chunk.partition,
+        "offset": chunk.offsets[index],
+        "bus_time": chunk.times[index],
+    }
+    for name, content, limit in (
+        ("key", chunk.keys[index], 4096),
+        ("message", chunk.payloads[index], MAX_MESSAGE_BYTES),
+    ):
+        if content is None:
+            continue
+        if len(content) > limit:
+            content, letter["truncated"] = content[:limit], True
+        text = content.decode(errors="replace")
+        if text.encode() == content and len(orjson.dumps(text)) <= 2 * limit:
+            letter[name] = text
+        else:
+            letter[f"{name}_base64"] = base64.b64encode(content).decode()
+    return orjson.dumps(letter)
+
+
+def _tombstone(chunk: Chunk, index: int) -> bytes:
+    if chunk.kind == "events":
+        raise InvalidInputError("", "the message is empty")
+    try:
+        key = (chunk.keys[index] or b"").decode()
+    except UnicodeDecodeError:
+        raise InvalidInputError("", "a tombstone's key must be the id, in UTF-8") from None
+    return orjson.dumps({ID_FIELDS[chunk.kind]: key, "deleted": True})

@@ -1,0 +1,165 @@
+"""Applies a batch from the bus to the store, exactly once.
+
+The commit order, which any crash may interrupt and any consumer may run again:
+
+1. Bury the bad messages. A letter may be written twice; its offset tells.
+2. Merge item and user messages, which is safe to repeat.
+3. Admit events to their users' logs, which refuses any that are there.
+4. Add pairs to each shard, together with its offsets. A shard that is ahead skips what it has.
+5. Add popularity, together with the offsets that mean "applied".
+6. Tidy: compact rows, trim logs, save popularity. Whatever is missed, a later batch does.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from upwell.arrays import Array
+from upwell.bus.base import RECEIPT_KEY, Chunk
+from upwell.learning import admission, counting, rows
+from upwell.learning.decoding import Decoded, dead_letter, decode
+from upwell.learning.profiles import apply_changes
+from upwell.learning.records import to_records
+from upwell.learning.taste import Weighting
+from upwell.messages import KINDS, MessageParser
+from upwell.mirror.popularity import save_popularity
+from upwell.settings import Settings
+from upwell.store.counts import META, Move, OffsetsMovedError, Slice
+from upwell.store.layout import ACT, OFFSET_BITS, PAIR, SHARDS, Runs
+from upwell.store.store import Store
+
+log = logging.getLogger(__name__)
+
+Tallies = Counter[tuple[str, str]]
+_UNCOUNTED = {admission.DUPLICATE: "duplicates", admission.TOO_OLD: "too_old"}
+
+
+class Ingest:
+    def __init__(
+        self, store: Store, settings: Settings, bury: Callable[[Sequence[bytes]], None]
+    ) -> None:
+        self._store = store
+        self._settings = settings
+        self._bury = bury
+        self._parsers = {kind: MessageParser(kind, settings) for kind in KINDS}
+        self._scale = settings.rating_scale
+
+    def decode(self, chunks: list[Chunk]) -> list[Decoded]:
+        return [decode(chunk, self._parsers[chunk.kind]) for chunk in chunks]
+
+    def apply(self, batch: list[Decoded]) -> None:
+        """Raises OffsetsMovedError if the batch must be read again from the store's offsets."""
+        store, chunks = self._store, [part.chunk for part in batch]
+        offsets = store.counts.offsets([chunk.source for chunk in chunks])
+        if (offsets < [chunk.start for chunk in chunks]).any():
+            raise OffsetsMovedError
+        store.catch_up_names(store.read()[0])
+
+        tallies = self._bury_rejects(batch, offsets[META])
+        for part, applied in zip(batch, offsets[META].tolist(), strict=True):
+            if part.chunk.kind != "events":
+                apply_changes(store, part)
+                due = sum(part.chunk.offsets[index] >= applied for index in part.indices)
+                tallies["", part.chunk.kind] += due
+        events = _Events(store, batch)
+        events.tally(offsets[META], tallies)
+        overgrown, unsaved = self._count(events, chunks, offsets, tallies)
+
+        self._compact(overgrown)
+        for admitted in events.admitted:
+            if dropped := admission.trim(store, admitted, self._settings.events_per_user):
+                log.info("Trimmed %d events from logs longer than events_per_user", dropped)
+        save_popularity(store, unsaved)
+
+    def _bury_rejects(self, batch: list[Decoded], applied: Array) -> Tallies:
+        tallies, letters = Tallies(), []
+        for (chunk, _, _, rejects), start in zip(batch, applied, strict=True):
+            for index, reason in rejects.items():
+                if chunk.offsets[index] >= start:
+                    letters.append(dead_letter(chunk, index, reason))
+                    _tally(tallies, chunk.keys[index], "rejected")
+        if letters:
+            self._bury(letters)
+            log.warning("%d bad messages went to the dead letters", len(letters))
+        return tallies
+
+    def _count(
+        self, events: "_Events", chunks: list[Chunk], offsets: Array, tallies: Tallies
+    ) -> tuple[list[int], int]:
+        # Shards at the same offsets need the same delta. Only after a crash do they differ.
+        groups: dict[tuple[int, ...], list[int]] = {}
+        for shard, shard_offsets in enumerate(offsets.tolist()):
+            groups.setdefault(tuple(shard_offsets), []).append(shard)
+        weighting, slices = self._weighting(), []
+        for starts, shards in groups.items():
+            moves = [
+                Move(c.source, at, max(at, c.end)) for c, at in zip(chunks, starts, strict=True)
+            ]
+            delta = events.delta(np.array(starts), weighting)
+            items, additions = rows.grouped(delta.links)
+            bounds = np.searchsorted(items % SHARDS, np.arange(SHARDS + 1)).tolist()
+            item_list, packed = items.tolist(), additions.packed()
+            for shard in shards:
+                if shard == META:
+                    last_moves, acts = moves, delta.acts.tobytes()
+                else:
+                    own = slice(bounds[shard], bounds[shard + 1])
+                    slices.append(Slice(shard, moves, item_list[own], packed[own]))
+        overgrown = self._store.counts.add_pairs(slices, rows.ROW_LIMIT)
+        return overgrown, self._store.counts.add_acts(last_moves, acts, tallies)
+
+    def _weighting(self) -> Weighting:
+        ratings = self._store.read()[0].ratings
+        weighting = Weighting.of(self._settings, self._store.types.names, ratings)
+        if ratings and weighting.scale != self._scale:
+            self._scale = weighting.scale
+            log.info("Ratings look like a scale of %g to %g; rating_scale sets it", *self._scale)
+        return weighting
+
+    def _compact(self, items: list[int]) -> None:
+        if items:
+            read = self._store.counts.rows(items)
+            compacted = rows.compacted(Runs.of(read, PAIR))
+            self._store.counts.replace_rows(items, read, compacted.packed())
+
+
+class _Events:
+    """The events of a batch, admitted."""
+
+    def __init__(self, store: Store, batch: list[Decoded]) -> None:
+        self._batch = batch
+        messages, columns = [], [np.empty((5, 0), np.int64)]
+        for number, (chunk, valid, indices, _) in enumerate(batch):
+            if chunk.kind == "events":
+                messages += valid
+                facts = np.empty((5, len(chunk.offsets)), np.int64)
+                facts[0], facts[1], facts[2] = number, np.arange(len(chunk.offsets)), chunk.offsets
+                facts[3], facts[4] = chunk.partition, chunk.times
+                columns.append(facts if len(valid) == len(chunk.offsets) else facts[:, indices])
+        self._chunks, self._indices, self._offsets, partitions, times = np.hstack(columns)
+        arrivals = to_records(store, messages, partitions << OFFSET_BITS | self._offsets, times)
+        self._verdicts, self.admitted = admission.admit(store, arrivals)
+
+    def tally(self, applied: Array, tallies: Tallies) -> None:
+        due = self._offsets >= applied[self._chunks]
+        tallies["", "events"] += int((due & (self._verdicts < admission.DUPLICATE)).sum())
+        for event in np.flatnonzero(due & (self._verdicts >= admission.DUPLICATE)).tolist():
+            key = self._batch[self._chunks[event]].chunk.keys[self._indices[event]]
+            _tally(tallies, key, _UNCOUNTED[self._verdicts[event]])
+
+    def delta(self, starts: Array, weighting: Weighting) -> counting.Delta:
+        """What the events at or past these offsets add."""
+        due = np.append(self._offsets >= starts[self._chunks], False)  # -1 is no event
+        deltas = [counting.delta(a.logs, due[a.events], weighting) for a in self.admitted]
+        if len(deltas) == 1:
+            return deltas[0]
+        deltas.append(counting.Delta(np.empty(0, ACT), np.empty(0, counting.LINK)))
+        return counting.Delta(*map(np.concatenate, zip(*deltas, strict=True)))
+
+
+def _tally(tallies: Tallies, key: bytes | None, outcome: str) -> None:
+    tallies["", outcome] += 1
+    if key and key.startswith(RECEIPT_KEY):
+        tallies[key[len(RECEIPT_KEY) :][:32].decode(errors="replace") or "-", outcome] += 1

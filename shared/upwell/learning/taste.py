@@ -1,0 +1,158 @@
+"""What a log says of its user's taste. Counts, models and lists all read events through this."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from upwell.arrays import Array, Items, Mask, Record, Scores, first_equal, kernel
+from upwell.learning.ratings import inferred_scale
+from upwell.settings import Settings
+from upwell.store.layout import BUILT_IN_TYPES, BUY, IMPRESSION, RATE, RETURN
+
+COUNTED_REPEATS = 3  # of one type on one item, each worth half the one before
+_DELIBERATE = 2.0  # an act of this weight overrules an earlier dislike; a view does not
+_MAX_QUANTITY_EFFECT = 2.0
+
+
+class Weighting(NamedTuple):
+    weights: Scores  # by type code
+    scale: tuple[float, float]  # lowest and highest rating
+
+    @classmethod
+    def of(cls, settings: Settings, configured_types: list[str], ratings: bytes) -> "Weighting":
+        names = [*BUILT_IN_TYPES, *configured_types]
+        weights = np.array([settings.event_weights.get(name, 0) for name in names], np.float32)
+        return cls(weights, settings.rating_scale or inferred_scale(ratings))
+
+
+@kernel
+def time_order(log: Array) -> Array:
+    """The indices that sort a log by time, then arrival: a merge sort, skipped if it is sorted."""
+    order = np.arange(len(log))
+    in_order = True
+    for index in range(1, len(log)):
+        in_order &= log[index - 1]["time"] <= log[index]["time"]
+    width = len(log) if in_order else 1
+    while width < len(log):
+        merged = np.empty_like(order)
+        for start in range(0, len(log), 2 * width):
+            middle, end = min(start + width, len(log)), min(start + 2 * width, len(log))
+            left, right = start, middle
+            for slot in range(start, end):
+                if right == end or (
+                    left < middle and log[order[left]]["time"] <= log[order[right]]["time"]
+                ):
+                    merged[slot], left = order[left], left + 1
+                else:
+                    merged[slot], right = order[right], right + 1
+        order, width = merged, 2 * width
+    return order
+
+
+@kernel
+def _weight(record: Record, weights: Scores, scale: tuple[float, float]) -> float:
+    """What one record says by itself. A rating at the middle of the scale says nothing."""
+    weight: float = weights[record["type"]] if record["type"] < len(weights) else 0.0
+    if record["type"] == RATE:
+        liking = (2 * record["value"] - scale[0] - scale[1]) / (scale[1] - scale[0])
+        weight *= max(-1.0, min(1.0, liking))
+    elif record["type"] == BUY and not np.isnan(record["value"]):
+        effect = min(1 + np.log2(max(record["value"], 1)) / 4, _MAX_QUANTITY_EFFECT)
+        weight *= effect if record["value"] > 0 else 0
+    return weight
+
+
+@kernel
+def strengths(
+    log: Array, order: Array, weights: Scores, scale: tuple[float, float]
+) -> tuple[Scores, Items]:
+    """For each record of `log[order]`: its signed strength, and the first record of its item.
+
+    Repeats fade, only the latest rating stands, returns cancel their share of what was bought,
+    and a dislike or low rating cancels everything positive until a deliberate act overrules it.
+    """
+    count = len(order)
+    keys = np.empty(count, np.int64)
+    for at in range(count):
+        keys[at] = log[order[at]]["item"]
+    first = first_equal(keys)
+    for at in range(count):
+        keys[at] = keys[at] << 16 | log[order[at]]["type"]
+    first_of_type = first_equal(keys)
+
+    strength = np.zeros(count, np.float32)
+    quantities = np.zeros((count, 2), np.float32)  # bought and returned, at an item's first record
+    repeats = np.zeros(count, np.int32)
+    latest = np.full((count, 2), -1, np.int32)  # the rating and the objection that stand
+    for at in range(count):
+        record, item = log[order[at]], first[at]
+        weight = _weight(record, weights, scale)
+        if record["type"] == BUY or record["type"] == RETURN:
+            quantity = 1.0 if np.isnan(record["value"]) else abs(record["value"])
+            quantities[item, 1 if record["type"] == RETURN else 0] += quantity
+        if record["type"] == RATE:
+            if latest[item, 0] >= 0:
+                strength[latest[item, 0]] = 0
+                if latest[item, 1] == latest[item, 0]:
+                    latest[item, 1] = -1
+            latest[item, 0], strength[at] = at, weight
+        elif weight < 0:
+            strength[at] = weight
+        elif repeats[first_of_type[at]] < COUNTED_REPEATS:
+            strength[at] = weight / (1 << repeats[first_of_type[at]])
+            repeats[first_of_type[at]] += 1
+        if weight < 0:
+            latest[item, 1] = at
+        elif weight >= _DELIBERATE or (weight > 0 and record["type"] == RATE):
+            latest[item, 1] = -1
+
+    for at in range(count):
+        item = first[at]
+        objection = latest[item, 1]
+        if at != objection and (objection >= 0 or strength[at] < 0):
+            strength[at] = 0
+        elif log[order[at]]["type"] == BUY and quantities[item, 1] > 0 and strength[at] > 0:
+            strength[at] *= max(0, 1 - quantities[item, 1] / quantities[item, 0])
+    return strength, first
+
+
+@kernel
+def acted_on(
+    log: Array, weights: Scores, scale: tuple[float, float]
+) -> tuple[Items, Scores, Array]:
+    """Each item acted on, most recent first, with its signed weight and its last act's time."""
+    order = time_order(log)
+    strength, first = strengths(log, order, weights, scale)
+    totals = np.zeros(len(log), np.float32)
+    for at in range(len(log)):
+        totals[first[at]] += strength[at]
+    items, item_weights = np.empty(len(log), np.int32), np.empty(len(log), np.float32)
+    times = np.empty(len(log), np.int64)
+    listed: Mask = np.zeros(len(log), np.bool_)
+    count = 0
+    for at in range(len(log) - 1, -1, -1):
+        record = log[order[at]]
+        if record["type"] != IMPRESSION and not listed[first[at]]:
+            listed[first[at]] = True
+            items[count], item_weights[count] = record["item"], totals[first[at]]
+            times[count] = record["time"]
+            count += 1
+    return items[:count], item_weights[:count], times[:count]
+
+
+@kernel
+def interactions(
+    records: Array, starts: Array, weights: Scores, scale: tuple[float, float]
+) -> tuple[Array, Items, Scores]:
+    """Many logs as a users-by-items CSR matrix of signed weights, with no zeros."""
+    row_starts = np.zeros(len(starts), np.int64)
+    items, values = np.empty(len(records), np.int32), np.empty(len(records), np.float32)
+    count = 0
+    for user in range(len(starts) - 1):
+        own, own_weights, _ = acted_on(records[starts[user] : starts[user + 1]], weights, scale)
+        for at in range(len(own)):
+            if own_weights[at] != 0:
+                items[count], values[count] = own[at], own_weights[at]
+                count += 1
+        row_starts[user + 1] = count
+    return row_starts, items[:count], values[:count]

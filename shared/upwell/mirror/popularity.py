@@ -1,0 +1,127 @@
+"""Each item's decayed activity, on a ladder of half-lives."""
+
+import numpy as np
+
+from upwell.arrays import Array, Arrays, Items, grown, kernel
+from upwell.errors import UnavailableError
+from upwell.store.layout import ACT, unpack
+from upwell.store.store import Store
+
+HALF_LIVES = np.array([2.0**p for p in (5, 7, 9, 11, 13, 15, 17, 20, 23, 26)] + [np.inf])  # ticks
+_MAX_DOUBLINGS = 800  # a float64 holds 1,023
+_SNAPSHOT = "popularity"
+_MIN_UNSAVED_BYTES = 1 << 20
+
+
+class Popularity:
+    """Forward decay: an act adds weight * 2^((tick - landmark) / half-life), so nothing is
+    rewritten as time passes. `values * decay()` is the activity as of now.
+    """
+
+    def __init__(self, arrays: Arrays | None = None, position: int = 0) -> None:
+        arrays = arrays or {}
+        self.values = arrays.get("values", np.zeros((0, len(HALF_LIVES))))  # (items, half-lives)
+        self._landmarks = arrays.get("landmarks", np.zeros(len(HALF_LIVES)))
+        self.now = int(arrays.get("now", [0])[0])
+        self.position = position  # on the feed
+        self.acts_seen = 0
+        self._recent: list[Items] = []
+        self._recent_count = 0
+
+    def arrays(self) -> Arrays:
+        return {"values": self.values, "landmarks": self._landmarks, "now": np.array([self.now])}
+
+    def make_room(self, item_count: int) -> None:
+        self.values = grown(self.values, item_count)
+
+    def add(self, acts: Array) -> None:
+        if not len(acts):
+            return
+        items = np.ascontiguousarray(acts["item"])
+        self.make_room(int(items.max()) + 1)
+        self.now = max(self.now, int(acts["tick"].max()))
+        _add(self.values, self._landmarks, self.now, acts)
+        self.acts_seen += len(acts)
+        self._recent.append(items)
+        self._recent_count += len(items)
+        while self._recent and self._recent_count > self.memory:
+            self._recent_count -= len(self._recent.pop(0))
+
+    @property
+    def memory(self) -> int:
+        return max(4096, len(self.values) // 16)
+
+    def touched_since(self, acts_seen: int) -> Items | None:
+        """The items of the acts since then, or None if that was too long ago."""
+        wanted, parts = self.acts_seen - acts_seen, [np.empty(0, np.int32)]
+        for part in reversed(self._recent):
+            if wanted <= 0:
+                break
+            parts.append(part)
+            wanted -= len(part)
+        return None if wanted > 0 else np.concatenate(parts)
+
+    def decay(self) -> Array:
+        return np.asarray(np.exp2((self._landmarks - self.now) / HALF_LIVES))
+
+
+def followed(store: Store, popularity: Popularity | None, position: int) -> Popularity:
+    """Popularity at or past this position of the feed: the given one, if it can catch up."""
+    if (
+        popularity is not None
+        and popularity.position <= position
+        and _follow(store, popularity, position)
+    ):
+        return popularity
+    manifest = store.snapshots.manifests().get(_SNAPSHOT)
+    popularity = (
+        Popularity(store.snapshots.load(manifest), manifest.facts["position"])
+        if manifest
+        else Popularity()
+    )
+    if not _follow(store, popularity, position):
+        raise UnavailableError("the popularity feed moved on while it was being read")
+    return popularity
+
+
+def save_popularity(store: Store, unsaved_bytes: int) -> None:
+    """Fold the feed into the snapshot once it has grown as large."""
+    snapshot_bytes = len(store.items.names) * HALF_LIVES.nbytes
+    if unsaved_bytes < max(_MIN_UNSAVED_BYTES, snapshot_bytes):
+        return
+    if not (lease := store.lease(_SNAPSHOT, 20)).take():
+        return
+    with lease.kept():
+        last = store.snapshots.manifests().get(_SNAPSHOT)
+        popularity = followed(store, None, int(store.read()[0].popularity or 0))
+        facts = {"position": popularity.position}
+        store.snapshots.save(_SNAPSHOT, popularity.arrays(), store.items.mark, facts, lease)
+        store.popularity_saved(unsaved_bytes)
+        # The feed is trimmed one snapshot behind, so that its followers need not reload.
+        store.popularity_feed.trim(last.facts["position"] if last else 0)
+
+
+def _follow(store: Store, popularity: Popularity, position: int) -> bool:
+    while popularity.position < position:
+        if not (entries := store.popularity_feed.after(popularity.position, position)):
+            return False
+        popularity.add(unpack(b"".join(entries), ACT))
+        popularity.position += len(entries)
+    return True
+
+
+@kernel
+def _add(values: Array, landmarks: Array, now: int, acts: Array) -> None:
+    for rung in range(len(HALF_LIVES)):
+        doublings = (now - landmarks[rung]) / HALF_LIVES[rung]
+        if doublings > _MAX_DOUBLINGS:
+            landmarks[rung], factor = now, np.exp2(-doublings)
+            for item in range(len(values)):
+                value = values[item, rung] * factor
+                values[item, rung] = value if value > 1e-290 else 0  # denormals are slow
+    for act in acts:
+        for rung in range(len(HALF_LIVES)):
+            gain = act["weight"] * np.exp2((act["tick"] - landmarks[rung]) / HALF_LIVES[rung])
+            total = values[act["item"], rung] + gain
+            # Taking back all of a float32 weight may leave a trace of it.
+            values[act["item"], rung] = total if abs(total) > 1e-6 * abs(gain) else 0

@@ -1,0 +1,85 @@
+"""The catalogue and the user profiles, as versioned documents (see `upwell.documents`)."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from upwell.store.layout import SHARDS
+from upwell.store.server import Command, Script, Server
+from upwell.store.users import by_shard, digest_of, shard_of
+
+CATALOGUE_FEED_LENGTH = 10_000
+
+# ARGV: a feed entry, then field, expected value and new value for each document.
+_SWAP = Script(f"""
+local refused = {{}}
+for i = 2, #ARGV, 3 do
+  if (redis.call('HGET', KEYS[1], ARGV[i]) or '') == ARGV[i + 1] then
+    redis.call('HSET', KEYS[1], ARGV[i], ARGV[i + 2])
+  else
+    refused[#refused + 1] = (i - 2) / 3
+  end
+end
+if KEYS[2] then
+  local position = string.format('%d-0', redis.call('HINCRBY', KEYS[2], 'catalogue', 1))
+  redis.call('XADD', KEYS[3], 'MAXLEN', '~', {CATALOGUE_FEED_LENGTH}, position, 'items', ARGV[1])
+end
+return refused
+""")
+
+
+class ItemDocuments:
+    """By dense id. Each write names its items on the catalogue feed."""
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._keys = [server.key("meta", n) for n in ("catalogue", "state", "feed:catalogue")]
+
+    def read(self, items: Sequence[int]) -> list[bytes]:
+        if not items:
+            return []
+        return [found or b"" for found in self._server.call("HMGET", self._keys[0], *items)]
+
+    def swap(self, items: Sequence[int], read: list[bytes], new: list[bytes]) -> list[int]:
+        """Returns the indices of the documents that had changed since they were read."""
+        arguments = [part for parts in zip(items, read, new, strict=True) for part in parts]
+        entry = np.array(items, "<i4").tobytes()
+        return list(self._server.call(*_SWAP(self._keys, entry, *arguments)))
+
+    def scan(self, items: Sequence[int]) -> Iterator[tuple[int, bytes]]:
+        """Those of any number of items that were ever declared, with their documents."""
+        for start in range(0, len(items), 1000):
+            page = items[start : start + 1000]
+            yield from (pair for pair in zip(page, self.read(page), strict=True) if pair[1])
+
+
+class UserDocuments:
+    """By the digest of the id, so that an erased user's document names nobody."""
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._keys = [server.key(shard, "profiles") for shard in range(SHARDS)]
+
+    def reading(self, user: str) -> Command:
+        digest = digest_of(user)
+        return ("HGET", self._keys[shard_of(digest)], digest)
+
+    def read(self, users: Sequence[str]) -> list[bytes]:
+        return [found or b"" for found in self._server.run(list(map(self.reading, users)))]
+
+    def swap(self, users: Sequence[str], read: list[bytes], new: list[bytes]) -> list[int]:
+        digests = list(map(digest_of, users))
+        shards = by_shard(digests)
+        commands = [
+            _SWAP([self._keys[shard]], "", *[c[i] for i in indices for c in (digests, read, new)])
+            for shard, indices in shards.items()
+        ]
+        replies = zip(shards.values(), self._server.run(commands), strict=True)
+        return [indices[at] for indices, refused in replies for at in refused]
+
+    def scan(self) -> Iterator[bytes]:
+        for key in self._keys:
+            seen: set[bytes] = set()
+            for page in self._server.scan("HSCAN", key):
+                yield from (document for digest, document in page.items() if digest not in seen)
+                seen.update(page)

@@ -1,0 +1,74 @@
+"""The byte layouts in Redis. A change here is a new FORMAT, and needs a migration."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from upwell.arrays import Array
+
+FORMAT = 1
+SHARDS = 16
+
+# One event in a user's log. It holds what happened, never a weight.
+RECORD = np.dtype(
+    [
+        ("time", "<i8"),  # epoch milliseconds, capped at bus time
+        ("tick", "<i8"),
+        ("identity", "<u8"),  # equal for two copies of one event
+        ("position", "<i8"),  # partition << OFFSET_BITS | offset
+        ("item", "<i4"),
+        ("value", "<f4"),  # NaN if none was sent
+        ("session", "<u4"),  # a hash; 0 if none was sent
+        ("type", "<u2"),
+        ("flags", "<u2"),
+    ]
+)
+OFFSET_BITS = 48
+
+STAMPED = 1  # `time` is the event's own timestamp
+NOTED = 2  # the user's notes hold a line for it: session, context, ids
+NAMELESS = 4  # it came with neither timestamp nor event_id
+BY_ANONYMOUS_ID = 8
+BY_SESSION_ID = 16
+
+# A type's code is its place here; configured types follow, in the order of their first use.
+BUILT_IN_TYPES = (
+    *("view", "click", "read", "watch", "search", "like", "bookmark", "comment"),
+    *("cart", "share", "buy", "rate", "dislike", "return", "impression"),
+)
+BUY, RATE, RETURN, IMPRESSION = map(BUILT_IN_TYPES.index, ("buy", "rate", "return", "impression"))
+
+# One entry of an item's co-occurrence row. Entries with one key add up.
+PAIR = np.dtype([("key", "<i4"), ("weight", "<f4"), ("heat", "<f4")])
+RELATION_BITS = 2  # key = neighbour << RELATION_BITS | relation
+NEXT, TOGETHER, BOUGHT_TOGETHER = range(3)
+ROW_HEADER = -1  # the key of a compacted row's first entry, which is random and stands for nothing
+
+# One change of an item's popularity, on the popularity feed.
+ACT = np.dtype([("tick", "<i8"), ("item", "<i4"), ("weight", "<f4")])
+
+NO_HORIZON = np.iinfo(np.int64).min
+
+
+class Runs(NamedTuple):
+    """Several logs or rows, end to end."""
+
+    entries: Array
+    starts: Array  # int64, one more than there are runs
+
+    @classmethod
+    def of(cls, packed: list[bytes], layout: np.dtype) -> "Runs":
+        starts = np.zeros(len(packed) + 1, np.int64)
+        starts[1:] = np.fromiter(map(len, packed), np.int64, len(packed)).cumsum()
+        return cls(unpack(b"".join(packed), layout), starts // layout.itemsize)
+
+    def packed(self) -> list[bytes]:
+        whole = self.entries.tobytes()
+        bounds = (self.starts * self.entries.itemsize).tolist()
+        return [whole[start:end] for start, end in pairwise(bounds)]
+
+
+def unpack(packed: bytes, layout: np.dtype) -> Array:
+    # Writable, because Numba compiles every kernel again for a read-only array.
+    return np.frombuffer(bytearray(packed), layout)

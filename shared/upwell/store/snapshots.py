@@ -1,0 +1,86 @@
+"""Named sets of arrays (models, saved popularity), each replaced as one atomic version."""
+
+import secrets
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import orjson
+
+from upwell.arrays import Array, Arrays
+from upwell.errors import UnavailableError
+from upwell.messages import now_ms
+from upwell.store.lease import Lease
+from upwell.store.server import Script, Server, as_dict
+
+_CHUNK_BYTES = 512 * 1024  # short commands, so that lists are served in between
+_UNPUBLISHED_SECONDS = 600
+_REPLACED_SECONDS = 60  # for readers that are halfway through
+
+_ADD_CHUNK = Script("""
+redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])
+redis.call('EXPIRE', KEYS[1], ARGV[3])
+""")
+# KEYS: lease, manifests, new chunks, old chunks.  ARGV: token, name, manifest, chunks, seconds.
+_PUBLISH = Script("""
+if redis.call('GET', KEYS[1]) ~= ARGV[1]
+    or redis.call('HLEN', KEYS[3]) ~= tonumber(ARGV[4]) then return 0 end
+redis.call('PERSIST', KEYS[3])
+redis.call('EXPIRE', KEYS[4], ARGV[5])
+redis.call('HSET', KEYS[2], ARGV[2], ARGV[3])
+return 1
+""")
+
+
+@dataclass(frozen=True)
+class Manifest:
+    version: str
+    saved_at: int
+    items_mark: str  # of the id table that the arrays are indexed by
+    shapes: dict[str, tuple[str, list[int]]]
+    facts: dict[str, Any]
+
+
+class Snapshots:
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._manifests = server.key("meta", "snapshots")
+
+    def manifests(self) -> dict[str, Manifest]:
+        stored = as_dict(self._server.call("HGETALL", self._manifests))
+        return {name.decode(): Manifest(**orjson.loads(text)) for name, text in stored.items()}
+
+    def save(
+        self, name: str, arrays: Arrays, items_mark: bytes, facts: dict[str, Any], lease: Lease
+    ) -> Manifest:
+        """Readers see the old version until the new one is whole, and only the holder may swap."""
+        shapes = {key: (array.dtype.str, list(array.shape)) for key, array in arrays.items()}
+        manifest = Manifest(secrets.token_hex(8), now_ms(), items_mark.decode(), shapes, facts)
+        key = self._chunks_key(manifest.version)
+        chunks = _chunks({key: np.ascontiguousarray(array) for key, array in arrays.items()})
+        for index, chunk in enumerate(chunks):
+            self._server.call(*_ADD_CHUNK([key], index, chunk.tobytes(), _UNPUBLISHED_SECONDS))
+        old = self.manifests().get(name)
+        keys = [lease.key, self._manifests, key, self._chunks_key(old.version if old else "")]
+        text = orjson.dumps(asdict(manifest))
+        command = _PUBLISH(keys, lease.token, name, text, len(chunks), _REPLACED_SECONDS)
+        if not self._server.call(*command):
+            raise UnavailableError(f"{name} was not published: its lease lapsed meanwhile")
+        return manifest
+
+    def load(self, manifest: Manifest) -> Arrays:
+        arrays = {key: np.empty(shape, dtype) for key, (dtype, shape) in manifest.shapes.items()}
+        for index, chunk in enumerate(_chunks(arrays)):
+            stored = self._server.call("HGET", self._chunks_key(manifest.version), index)
+            if stored is None:
+                raise UnavailableError("a snapshot was replaced while it was being read")
+            chunk[:] = np.frombuffer(stored, np.uint8)
+        return arrays
+
+    def _chunks_key(self, version: str) -> bytes:
+        return self._server.key("meta", f"snapshot:{version}")
+
+
+def _chunks(arrays: Arrays) -> list[Array]:
+    views = [array.reshape(-1).view(np.uint8) for array in arrays.values()]
+    return [v[at : at + _CHUNK_BYTES] for v in views for at in range(0, len(v), _CHUNK_BYTES)]

@@ -1,0 +1,94 @@
+"""One namespace's state in Redis."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import orjson
+
+from upwell.errors import UpwellError
+from upwell.store.counts import Counts
+from upwell.store.documents import ItemDocuments, UserDocuments
+from upwell.store.feeds import Feed
+from upwell.store.heartbeats import Heartbeats
+from upwell.store.layout import FORMAT
+from upwell.store.lease import Lease
+from upwell.store.logs import Logs
+from upwell.store.names import Names
+from upwell.store.server import Script, Server
+from upwell.store.snapshots import Snapshots
+
+_SWAP_CLOCK = Script(f"""
+if (redis.call('HGET', KEYS[1], 'clock') or '') ~= ARGV[1] then return 0 end
+redis.call('HSETNX', KEYS[1], 'format', {FORMAT})
+redis.call('HSET', KEYS[1], 'clock', ARGV[2], 'ratings', ARGV[3])
+return 1
+""")
+
+
+class State(NamedTuple):
+    """The stamps that tell a process whether its copies are current."""
+
+    items: bytes  # the mark of the id table
+    types: bytes
+    popularity: bytes  # the feed's position
+    catalogue: bytes
+    ratings: bytes  # how many ratings fitted each usual scale
+
+
+class Store:
+    """Safe between threads, except for the two name tables, which one thread should own."""
+
+    def __init__(self, server: Server) -> None:
+        self.server = server
+        self.items = Names(server, "items")
+        self.types = Names(server, "types")
+        self.logs = Logs(server)
+        self.counts = Counts(server)
+        self.catalogue = ItemDocuments(server)
+        self.profiles = UserDocuments(server)
+        self.popularity_feed = Feed(server, "popularity")
+        self.catalogue_feed = Feed(server, "catalogue")
+        self.snapshots = Snapshots(server)
+        self.heartbeats = Heartbeats(server)
+        self._state = server.key("meta", "state")
+
+    def check_format(self) -> None:
+        stored = self.server.call("HGET", self._state, "format")
+        if stored is None:
+            self.server.call("HSETNX", self._state, "format", FORMAT)
+        elif int(stored) != FORMAT:
+            raise UpwellError(
+                f"This namespace is stored in format {int(stored)}, and this version of Upwell"
+                f" reads format {FORMAT}. Upgrade Upwell."
+            )
+
+    def read(self, users: Sequence[str] = ()) -> tuple[State, list[bytes]]:
+        """These users' logs, then the state, which therefore covers every id in them."""
+        commands = [*map(self.logs.reading, users), ("HMGET", self._state, *State._fields)]
+        *logs, stamps = self.server.run(commands)
+        return State(*[stamp or b"" for stamp in stamps]), [log or b"" for log in logs]
+
+    def catch_up_names(self, state: State) -> bool:
+        """False if ids that this process held no longer mean the same."""
+        tables = ((self.items, state.items), (self.types, state.types))
+        return all([table.mark == mark or table.catch_up() for table, mark in tables])  # noqa: C419
+
+    def clock(self) -> tuple[bytes, bytes]:
+        """The clock's marks, and the rating tally."""
+        marks, ratings = self.server.call("HMGET", self._state, "clock", "ratings")
+        return marks or b"", ratings or b""
+
+    def swap_clock(self, read: bytes, marks: bytes, ratings: bytes) -> bool:
+        return bool(self.server.call(*_SWAP_CLOCK([self._state], read, marks, ratings)))
+
+    def popularity_saved(self, feed_bytes: int) -> None:
+        self.server.call("HINCRBY", self._state, "unsaved", -feed_bytes)
+
+    def last_refresh(self) -> dict[str, int]:
+        return dict(orjson.loads(self.server.call("HGET", self._state, "refresh") or b"{}"))
+
+    def record_refresh(self, facts: dict[str, int]) -> None:
+        self.server.call("HSET", self._state, "refresh", orjson.dumps(facts))
+
+    def lease(self, name: str, seconds: float) -> Lease:
+        return Lease(self.server, name, seconds)

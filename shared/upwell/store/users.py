@@ -1,0 +1,24 @@
+"""A user's place in the store."""
+
+from collections.abc import Sequence
+
+from xxhash import xxh3_128_digest
+
+from upwell.store.layout import SHARDS
+
+
+def digest_of(user: str) -> bytes:
+    """What stands for a user where the id itself must not outlive an erasure."""
+    return xxh3_128_digest(user.encode())
+
+
+def shard_of(digest: bytes) -> int:
+    return digest[0] % SHARDS
+
+
+def by_shard(digests: Sequence[bytes]) -> dict[int, list[int]]:
+    """The indices of the users in each shard."""
+    shards: dict[int, list[int]] = {}
+    for index, digest in enumerate(digests):
+        shards.setdefault(digest[0] % SHARDS, []).append(index)
+    return shards
