@@ -88,7 +88,7 @@ class Stack:
 
     def answers(self, path: str) -> bool:
         """Whether serving answers this path with 200."""
-        keys = self.settings.read_keys or self.settings.write_keys
+        keys = self.settings.read_keys
         headers = {"Authorization": f"Bearer {keys[0].get_secret_value()}"} if keys else {}
         try:
             with closing(HTTPConnection(self._host, self.settings.port, timeout=2)) as http:
