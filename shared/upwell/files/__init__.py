@@ -1,0 +1,1 @@
+"""Files to messages (`reader`) and messages to files (`writer`)."""
