@@ -6,11 +6,11 @@ Minimises, over user vectors x and item vectors y,
 
 where p is the sign of the user's weight w for the item (0 if there is none), and
 c = 1 + confidence * |w|. Hu, Koren and Volinsky, "Collaborative Filtering for Implicit Feedback
-Datasets" (2008); conjugate gradients as in Takács, Pilászy and Tikk (2011).
+Datasets" (2008).
 
 Before each half step the fixed side is whitened: Z = Y W, with W'(Y'Y + regularization I) W = I.
-A row's equations become (I + sum of (c - 1) z z') x = sum of c p z, over its own entries alone.
-That removes the factors-by-factors product from every step, and preconditions the steps too.
+A row's equations then involve its own entries alone (see `least_squares`). That removes the
+factors-by-factors product from every conjugate-gradient step, and preconditions the steps too.
 
 The arrays are those of a `VectorIndex` over Z, strongest factor first, and
 
@@ -22,21 +22,24 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from upwell.arrays import Array, Arrays, Items, Mask, Scores, kernel, long_kernel
+from upwell.arrays import Array, Arrays, Items, Mask, Scores
 from upwell.settings import AlsSettings, Settings
 from upwell.signals.base import Interactions, Taste, TrainingData
+from upwell.signals.least_squares import fold_in, solve_rows
 from upwell.signals.vectors import VectorIndex, index_vectors, read_only
 
-_TRAINING_STEPS = 3
-_FOLD_IN_STEPS = 40
-_TOLERANCE = 1e-8  # of the squared residual, relative to where it began
+# (steps, stride). Users begin at zero, so the first round solves closely. Later ones overshoot,
+# which about halves the rounds needed, and cannot raise the loss while the stride is under 2.
+_FIRST_ROUND, _LATER_ROUNDS = (4, 1.0), (2, 1.4)
 _FULL_SIZE = 100_000  # interactions from which the whole regularization applies
 _ROWS_PER_FACTOR = 4
 _BATCH = 50_000  # entries in one thread's task
+
+Result = TypeVar("Result")
 
 
 class Query(NamedTuple):
@@ -52,7 +55,7 @@ class Model:
     def encode(self, taste: Taste) -> Query | None:
         """The vector that training would give a user with this taste."""
         index = self._index
-        vector, known, liked = _fold_in(*taste, self._confidence, index.vectors, index.rows)
+        vector, known, liked = fold_in(*taste, self._confidence, index.vectors, index.rows)
         return Query(vector, liked > 0) if known else None
 
     def propose(self, query: Query, allowed: Mask, count: int) -> Items:
@@ -89,19 +92,20 @@ class _Side:
         cuts = np.unique([*np.searchsorted(work, range(0, work[-1], _BATCH)), len(vectors)])
         self._batches = [slice(first, last) for first, last in pairwise(cuts)]
 
-    def _each_batch(self, task: Callable[[slice], Array]) -> list[Array]:
+    def _each_batch(self, task: Callable[[slice], Result]) -> list[Result]:
         return list(self._pool.map(task, self._batches))
 
     def gram(self) -> Array:
         parts = self._each_batch(lambda rows: self.vectors[rows].T @ self.vectors[rows])
-        total: Array = np.sum(parts, axis=0, dtype=np.float64)
-        return total
+        return np.asarray(np.sum(parts, axis=0, dtype=np.float64))
 
     def transform(self, matrix: Array) -> None:
         vectors, matrix = self.vectors, matrix.astype(np.float32)
         self._each_batch(lambda rows: np.matmul(vectors[rows], matrix, out=vectors[rows]))
 
-    def solve(self, fixed: "_Side", penalty: Array, confidence: float) -> Array:
+    def solve(
+        self, fixed: "_Side", penalty: Array, confidence: float, effort: tuple[int, float]
+    ) -> Array:
         """Improve these vectors, each penalised by x' penalty x. Returns the penalty afterwards.
 
         Both sides stay in the whitened basis: products x . y are the same in it.
@@ -111,14 +115,10 @@ class _Side:
         fixed.transform(whiten)
         self.transform(root)
         starts, columns, weights = self.entries
-        others = read_only(fixed.vectors)
-
-        def solve_batch(rows: slice) -> Array:
-            bounds = starts[rows.start : rows.stop + 1]
-            _solve_rows(self.vectors[rows], bounds, columns, weights, confidence, others)
-            return bounds
-
-        self._each_batch(solve_batch)
+        problem = (columns, weights, confidence, read_only(fixed.vectors), *effort)
+        self._each_batch(
+            lambda rows: solve_rows(self.vectors[rows], starts[rows.start :], *problem)
+        )
         whitened: Array = whiten.T @ penalty @ whiten
         return whitened
 
@@ -132,142 +132,53 @@ def _factorise(
 
     starts, columns, weights = data.interactions
     shape = (len(starts) - 1, data.item_count)
-    transposed = csr_array((weights, columns, starts), shape).tocsc()
+    transposed = csr_array((weights, columns, starts.astype(np.int32)), shape).tocsc()
     by_item = Interactions(
-        transposed.indptr.astype(np.int64), transposed.indices.astype(np.int32), transposed.data
+        transposed.indptr.astype(np.int64),
+        transposed.indices.astype(np.int32, copy=False),
+        np.asarray(transposed.data, np.float32),
     )
     # With a factor for every item, the model would recite each history and predict nothing.
     active = min(np.count_nonzero(np.diff(starts)), np.count_nonzero(np.diff(by_item.starts)))
     factors = min(settings.factors, max(2, int(active) // _ROWS_PER_FACTOR))
     vectors, warm = _starting_vectors(np.diff(by_item.starts), factors, previous)
-    users = _Side(data.interactions, np.zeros((shape[0], factors), np.float32), pool)
+    users = _Side(data.interactions, _aligned_zeros(shape[0], factors), pool)
     items = _Side(by_item, vectors, pool)
 
     regularization = regularization_for(len(weights), settings)
     penalty = regularization * np.eye(factors)
-    for _ in range(settings.warm_iterations if warm else settings.iterations):
+    # A small log can change character between refreshes, and costs little to train in full.
+    rounds = (
+        settings.warm_iterations if warm and len(weights) >= _FULL_SIZE else settings.iterations
+    )
+    for effort in [_FIRST_ROUND] + [_LATER_ROUNDS] * (rounds - 1):
         for side, fixed in ((users, items), (items, users)):
             # The two sides' bases are dual, so their penalties are inverses.
-            whitened = side.solve(fixed, penalty, settings.confidence)
+            whitened = side.solve(fixed, penalty, settings.confidence, effort)
             penalty = regularization**2 * np.linalg.inv(whitened)
     shrinkage, whiten = eigh(penalty, items.gram() + penalty)
     items.transform(whiten)
     return items.vectors, np.sqrt(regularization / shrinkage).astype(np.float32)
 
 
+def _aligned_zeros(rows: int, factors: int) -> Array:
+    """Rows that start on a cache line are a fifth faster to gather."""
+    memory = np.zeros(rows * factors + 16, np.float32)
+    return memory[-memory.ctypes.data % 64 // 4 :][: rows * factors].reshape(rows, factors)
+
+
 def _starting_vectors(counts: Array, factors: int, previous: Arrays | None) -> tuple[Array, bool]:
     """Item vectors to start from, and whether `previous` gave enough of them to count as warm."""
-    vectors = np.random.default_rng(0).random((len(counts), factors), np.float32)
+    vectors = _aligned_zeros(len(counts), factors)
+    np.random.default_rng(0).random(dtype=np.float32, out=vectors)
     vectors -= 0.5
     vectors *= (0.01 * np.sqrt(counts, dtype=np.float32))[:, None]
     if previous is None:
         return vectors, False
-    known = np.flatnonzero(
-        (previous["rows"][: len(counts)] >= 0) & (counts[: len(previous["rows"])] > 0)
-    )
+    rows = previous["rows"][: len(counts)]
+    known = np.flatnonzero((rows >= 0) & (counts[: len(rows)] > 0))
     kept = min(factors, len(previous["scales"]))
-    vectors[known, :kept] = (
-        previous["vectors"][previous["rows"][known], :kept] * previous["scales"][:kept]
-    )
+    learned = previous["vectors"][rows[known], :kept] * previous["scales"][:kept]
+    # A trace of noise stays, or a factor that once shrank to zero could never grow back.
+    vectors[known, :kept] = learned + 0.05 * vectors[known, :kept]
     return vectors, kept == factors and counts[known].sum() > counts.sum() / 2
-
-
-@kernel
-def _add_entries(
-    total: Scores,
-    vector: Scores,
-    target: float,
-    columns: Items,
-    weights: Scores,
-    confidence: float,
-    fixed: Array,
-) -> None:
-    """total = vector + sum of ((c - 1) z . vector - target c p) z, over one row's entries."""
-    for factor in range(len(vector)):
-        total[factor] = vector[factor]
-    for entry in range(len(columns)):
-        column, weight = columns[entry], weights[entry]
-        product = np.float32(0)
-        for factor in range(len(vector)):
-            product += fixed[column, factor] * vector[factor]
-        extra = confidence * abs(weight)
-        share = np.float32(extra * product - target * np.copysign(1 + extra, weight))
-        for factor in range(len(vector)):
-            total[factor] += share * fixed[column, factor]
-
-
-@kernel
-def _dot(left: Scores, right: Scores) -> np.float32:
-    total = np.float32(0)
-    for factor in range(len(left)):
-        total += left[factor] * right[factor]
-    return total
-
-
-@kernel
-def _conjugate_gradients(
-    vector: Scores,
-    columns: Items,
-    weights: Scores,
-    confidence: float,
-    fixed: Array,
-    steps: int,
-    scratch: Array,
-) -> None:
-    """Move `vector` towards the solution of one row's equations. `scratch` is (3, factors)."""
-    gradient, direction, curved = scratch[0], scratch[1], scratch[2]
-    _add_entries(gradient, vector, 1.0, columns, weights, confidence, fixed)
-    for factor in range(len(vector)):
-        direction[factor] = gradient[factor]
-    error = _dot(gradient, gradient)
-    enough = max(_TOLERANCE * error, 1e-30)
-    for _ in range(steps):
-        if error <= enough:
-            break
-        _add_entries(curved, direction, 0.0, columns, weights, confidence, fixed)
-        step = error / _dot(direction, curved)
-        for factor in range(len(vector)):
-            vector[factor] -= step * direction[factor]
-            gradient[factor] -= step * curved[factor]
-        last_error, error = error, _dot(gradient, gradient)
-        for factor in range(len(vector)):
-            direction[factor] = gradient[factor] + error / last_error * direction[factor]
-
-
-@long_kernel
-def _solve_rows(
-    vectors: Array, starts: Array, columns: Items, weights: Scores, confidence: float, fixed: Array
-) -> None:
-    scratch = np.empty((3, vectors.shape[1]), np.float32)
-    for row in range(len(vectors)):
-        first, last = starts[row], starts[row + 1]
-        _conjugate_gradients(
-            vectors[row],
-            columns[first:last],
-            weights[first:last],
-            confidence,
-            fixed,
-            _TRAINING_STEPS,
-            scratch,
-        )
-
-
-@kernel
-def _fold_in(
-    items: Items, weights: Scores, confidence: float, vectors: Array, rows: Items
-) -> tuple[Scores, int, int]:
-    """A user's vector, and how many of their items were known, and known and liked."""
-    columns = np.empty(len(items), np.int32)
-    kept = np.empty(len(items), np.float32)
-    known = liked = 0
-    for index in range(len(items)):
-        if items[index] < len(rows) and rows[items[index]] >= 0 and weights[index] != 0:
-            columns[known], kept[known] = rows[items[index]], weights[index]
-            known += 1
-            liked += weights[index] > 0
-    vector = np.zeros(vectors.shape[1], np.float32)
-    scratch = np.empty((3, len(vector)), np.float32)
-    _conjugate_gradients(
-        vector, columns[:known], kept[:known], confidence, vectors, _FOLD_IN_STEPS, scratch
-    )
-    return vector, known, liked

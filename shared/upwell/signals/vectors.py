@@ -23,7 +23,9 @@ from upwell.arrays import Array, Arrays, Items, Mask, Scores, best, kernel
 
 BUDGET = 1280  # allowed items scored in a search
 _BLOCK = 16
-_SLACK = 0.2
+_PATIENCE = 16 * BUDGET  # rows after which a search through a narrow mask settles for fewer
+_CHOICE = 4  # allowed items scored, at the least, for each that is asked for
+_SLACK = 0.1
 _MAX_CLUSTERS = 512
 _SAMPLES_PER_CLUSTER = 24
 _CLUSTERING_ROUNDS = 4
@@ -164,15 +166,20 @@ def _search(
         clusters[cluster], cursors[cluster] = cluster, starts[cluster]
         _sift_down(promises, clusters, cluster)
 
-    budget = min(max(BUDGET, 4 * count), len(items))
+    budget = min(max(BUDGET, _CHOICE * count), len(items))
     found = np.empty(budget, np.int32)
     scores = np.empty(budget, np.float32)
-    held = 0
+    held = passed = 0
     while held < budget and promises[0] > -np.inf:
+        if passed > _PATIENCE and held >= _CHOICE * count:
+            break
         cluster = clusters[0]
         row, end = cursors[cluster], starts[cluster + 1]
-        full = min(held + _BLOCK, budget)
-        while row < end and held < full:
+        # Blocks grow as a cluster's lengths level off.
+        block = max(_BLOCK, (row - starts[cluster]) // 2)
+        stop = min(end, row + min(block, budget - held))
+        passed += stop - row
+        while row < stop:
             item = items[row]
             if item < len(allowed) and allowed[item]:
                 found[held], scores[held] = item, _row_times(vectors, row, query)
