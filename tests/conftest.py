@@ -8,7 +8,9 @@ import uuid
 import hypothesis
 import pytest
 
+from tests.harness import App
 from tests.servers import KafkaBroker, RedisServer
+from upwell.connection import connect
 from upwell.settings import Settings
 
 hypothesis.settings.register_profile(
@@ -69,3 +71,25 @@ def kafka_settings(settings, kafka_bootstrap):
 @pytest.fixture(params=["streams", "kafka"])
 def any_bus_settings(request):
     return request.getfixturevalue("kafka_settings" if request.param == "kafka" else "settings")
+
+
+@pytest.fixture
+def make_app(settings):
+    """Each call gives an app on a namespace of its own, with these settings changed."""
+    with contextlib.ExitStack() as stack:
+
+        def make(**changes):
+            own = {"redis_url": settings.redis_url, "namespace": f"test-{uuid.uuid4().hex[:12]}"}
+            return App(stack.enter_context(connect(Settings(**own | changes))))
+
+        yield make
+
+
+@pytest.fixture
+def app(make_app):
+    return make_app()
+
+
+@pytest.fixture
+def uncompacted(monkeypatch):
+    monkeypatch.setattr("upwell.learning.rows.ROW_LIMIT", 10**6)

@@ -116,7 +116,8 @@ def _pair(log: Array, order: Array, strength: Array, links: Array, count: int) -
             continue
         acts[act_count], act_count = at, act_count + 1
         was, now = amplitude[at, 0], amplitude[at, 1]
-        changed |= was != now or (strength[at, 0] > 0) != (strength[at, 1] > 0)
+        changed |= was != now or sizes[basket[at], 0] != sizes[basket[at], 1]
+        changed |= (strength[at, 0] > 0) != (strength[at, 1] > 0)
         if was == 0 and now == 0:
             continue
         previous_line[at], last_line[basket[at]] = last_line[basket[at]], at

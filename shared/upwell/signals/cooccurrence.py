@@ -95,11 +95,13 @@ def _sum_rows(
                     table[slot], items[count], count = count, item, count + 1
                 scores[table[slot]] += gain
                 sizes[table[slot]] += abs(gain)
+    said = False
     for at in range(count):
         activity = np.float32(1 + max(popularity[items[at], -1], 0))
         taken_back = abs(scores[at]) < _RESIDUE * sizes[at]
         scores[at] = 0 if taken_back else scores[at] * activity ** np.float32(-_POPULARITY_POWER)
-    return items[:count], scores[:count], table
+        said |= not taken_back
+    return items[: count if said else 0], scores[:count], table
 
 
 @kernel

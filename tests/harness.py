@@ -1,0 +1,133 @@
+"""Upwell's parts in this process, on real servers, for tests that need no HTTP."""
+
+import contextlib
+import threading
+import time
+from collections import Counter
+
+import numpy as np
+import orjson
+
+from upwell.bus.base import Chunk
+from upwell.connection import connect
+from upwell.export import stored
+from upwell.learning.ingest import Ingest
+from upwell.learning.training import refresh
+from upwell.messages import now_ms
+from upwell.mirror.mirror import Mirror
+from upwell.pipeline.recommender import recommend
+from upwell.queries import Query
+from upwell.store.layout import PAIR, RELATION_BITS, ROW_HEADER, unpack
+from upwell_services.consumer.service import consume
+
+START = 1_700_000_000_000
+MINUTE = 60_000
+DAY = 1440 * MINUTE
+
+
+def event(user, item, kind="view", minute=0, **more):
+    time = START + round(minute * MINUTE)
+    return {"user_id": user, "item_id": item, "type": kind, "timestamp": time} | more
+
+
+def visit(user, items, kind="view", minute=0):
+    return [event(user, item, kind, minute + 2 * step) for step, item in enumerate(items)]
+
+
+def random_events(seed, count, users=20, items=25):
+    """Every kind of event, with baskets, repeats and copies, in no order."""
+    random = np.random.default_rng(seed)
+    kinds = ["view"] * 6 + ["buy"] * 3 + ["like", "return", "dislike", "impression", "rate"]
+    events = []
+    for number in range(count):
+        kind = kinds[random.integers(len(kinds))]
+        # Distinct instants: events that tie are ordered by arrival, which a test cannot fix.
+        minute = int(random.integers(count // 20 + 1)) + number / MINUTE
+        user, item = f"u{random.integers(users)}", f"i{random.integers(items)}"
+        events.append(event(user, item, kind, minute, value=int(random.integers(1, 6))))
+    events += events[: count // 10]
+    return [events[index] for index in random.permutation(len(events))]
+
+
+def eventually(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return result
+
+
+@contextlib.contextmanager
+def consuming(settings):
+    stop = threading.Event()
+    with connect(settings) as connection:
+        thread = threading.Thread(target=consume, args=(connection, stop))
+        thread.start()
+        try:
+            yield connection
+        finally:
+            stop.set()
+            thread.join()
+
+
+class App:
+    """Applies batches by hand, so that a test decides what each holds."""
+
+    def __init__(self, connection):
+        self.connection = connection
+        self.settings, self.store = connection.settings, connection.store
+        self.letters = []
+        self.ingest = Ingest(self.store, self.settings, self.letters.extend)
+        self.mirror = Mirror(type(self.store)(self.store.server), self.settings)
+        self._offsets = Counter()
+
+    def chunk(self, kind, messages, partition=0, keys=None):
+        payloads = [orjson.dumps(m) if isinstance(m, dict) else m for m in messages]
+        start = self._offsets[kind, partition]
+        end = self._offsets[kind, partition] = start + len(payloads)
+        times, keys = [now_ms()] * len(payloads), keys or [None] * len(payloads)
+        return Chunk(kind, partition, start, end, range(start, end), times, keys, payloads)
+
+    def apply(self, *chunks):
+        self.ingest.apply(self.ingest.decode(list(chunks)))
+
+    def send(self, messages, kind="events"):
+        self.apply(self.chunk(kind, messages))
+
+    def refresh(self):
+        lease = self.store.lease("worker", 60)
+        assert lease.take()
+        with lease.kept():
+            failed = refresh(self.store, self.settings, lease)
+        self.mirror.catch_up(self.store.read()[0])
+        self.mirror.install(self.mirror.load_new_models())
+        return failed
+
+    def ask(self, user=None, **options):
+        (answer,) = recommend(self.mirror, [Query(user_id=user, **options)])
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def ids(self, user=None, **options):
+        return [item["item_id"] for item in self.ask(user, **options)["items"]]
+
+    def stored(self, kind="events"):
+        return list(stored(self.store, kind))
+
+    def popularity(self):
+        """All-time activity by item, with no zeros."""
+        self.mirror.catch_up(self.store.read()[0])
+        totals = self.mirror.popularity.values[:, -1].tolist()
+        named = zip(self.mirror.store.items.names, totals, strict=False)
+        return {name: total for name, total in named if abs(total) > 1e-3}
+
+    def pairs(self):
+        """Undecayed weight by (item, neighbour, relation), with no zeros, from uncompacted rows."""
+        self.store.catch_up_names(self.store.read()[0])
+        names, totals = self.store.items.names, Counter()
+        for name, row in zip(names, self.store.counts.rows(range(len(names))), strict=True):
+            for key, _, heat in unpack(row, PAIR).tolist():
+                assert key != ROW_HEADER
+                totals[name, names[key >> RELATION_BITS], key & 3] += heat
+        return {key: total for key, total in totals.items() if abs(total) > 1e-3}
