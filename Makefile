@@ -1,15 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+KERNELS := .venv/kernels
 
-.PHONY: demo test lint install requirements test-programs
+.PHONY: bench demo test lint install requirements test-programs
 
 # Everything on one machine, with a generated shop. Flags: make demo ARGS="--port 9000"
-demo: $(INSTALLED)
+demo: $(INSTALLED) $(KERNELS)
 	@$(BIN)/upwell demo $(ARGS)
 
 # Every check. Flags for pytest: make test ARGS="-k kafka"
-test: test-programs lint
+test: test-programs lint $(KERNELS)
 	$(BIN)/pytest $(ARGS)
 
 lint: $(INSTALLED)
@@ -19,6 +20,15 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 install: $(INSTALLED)
+
+# Takes about ten minutes, and needs wrk. One part: make bench ARGS=serving
+bench: test-programs $(INSTALLED) $(KERNELS)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# Numba's cache does not notice a change to a kernel that a cached one calls from another file.
+$(KERNELS): $(shell find shared -name '*.py') | $(INSTALLED)
+	@find shared -name '*.nb[ic]' -delete
+	@touch $@
 
 # Pins what pyproject.toml asks for. To move the pins on: make requirements ARGS=--upgrade
 requirements: $(BIN)/pip

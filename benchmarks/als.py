@@ -15,6 +15,7 @@ from implicit.cpu.als import AlternatingLeastSquares
 from scipy.sparse import csr_matrix
 from threadpoolctl import threadpool_limits
 
+from benchmarks.common import spread
 from benchmarks.stream import TYPES, standard_stream
 from upwell.settings import Settings
 from upwell.signals import als
@@ -107,14 +108,6 @@ class Problem:
         return result, arrays, factors
 
 
-def spread(values):
-    return {
-        "median": float(np.median(values)),
-        "low": float(min(values)),
-        "high": float(max(values)),
-    }
-
-
 def measure(events=2_000_000, users=100_000, items=50_000, repeats=3) -> dict:
     settings = Settings()
     stream = standard_stream(events + events // 20, users, items)
@@ -126,13 +119,3 @@ def measure(events=2_000_000, users=100_000, items=50_000, repeats=3) -> dict:
         "refresh, implicit from cold": after.race(repeats, arrays)[0],
         "refresh, implicit warm": after.race(repeats, arrays, factors)[0],
     }
-
-
-if __name__ == "__main__":
-    for name, result in measure().items():
-        print(
-            "{name}: {ratio[median]:.1f}x ({ratio[low]:.1f} to {ratio[high]:.1f}), "
-            "{cpu_ratio[median]:.1f}x in CPU time. Upwell {seconds:.2f} s to loss {loss:.5f}; "
-            "implicit {implicit_seconds:.2f} s to {implicit_loss:.5f}, "
-            "in {implicit_iterations} iterations".format(name=name, **result)
-        )

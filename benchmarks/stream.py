@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import orjson
 
 VISIT_LENGTH = 8
 OPEN_VISITS = 2_000
@@ -41,3 +42,22 @@ def standard_stream(events=2_000_000, users=100_000, items=50_000, seed=0):
         types=random.choice(len(TYPES), events, p=TYPE_SHARES),
         times=START_MS + np.arange(events) * GAP_MS,
     )
+
+
+def catalogue(items, seed=0):
+    """Item messages with Zipf-distributed words, a category, a brand and a price."""
+    random = np.random.default_rng(seed)
+    for item in range(items):
+        words = [f"w{word}" for word in random.zipf(1.15, 25) % 30_000]
+        yield orjson.dumps(
+            {
+                "item_id": f"i{item}",
+                "title": " ".join(words[:5]),
+                "description": " ".join(words[5:]),
+                "categories": [f"c{random.integers(100)}"],
+                "attributes": {
+                    "brand": f"b{random.integers(500)}",
+                    "price": round(random.lognormal(3, 1), 2),
+                },
+            }
+        )

@@ -25,6 +25,8 @@ from redis.retry import Retry
 
 from upwell.errors import UpwellError
 
+DEMO_STORE = "demo"
+
 _OWNER_LOCK = "owner.lock"
 _SERVER_LOCK = "server.lock"
 _ADDRESS = "server.address"
@@ -99,7 +101,7 @@ def private_redis(data_dir: Path, store: str = "redis") -> Iterator[str]:
         with _take_over(data_dir) as server_lock:
             # A socket's path may be about 100 bytes long; the data folder and TMPDIR can be longer.
             sockets = tempfile.TemporaryDirectory(prefix="upwell-", dir="/tmp")
-            socket = Path(cleanup.enter_context(sockets)) / "redis.sock"
+            socket = Path(cleanup.enter_context(sockets)) / f"{store}.sock"
             log = data_dir / store / _LOG
             log.write_text("")
             with log.open("a") as errors:
@@ -128,6 +130,10 @@ def find_private_redis(data_dir: Path) -> str | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     return f"unix://{socket}" if socket else None
+
+
+def is_demo(url: str) -> bool:
+    return url.endswith(f"/{DEMO_STORE}.sock")
 
 
 def _server_program() -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pydantic import SecretStr
 
 from upwell.connection import Connection, connect
-from upwell.embedded import find_private_redis, private_redis
+from upwell.embedded import find_private_redis, is_demo, private_redis
 from upwell.errors import UpwellError
 from upwell.settings import Settings
 
@@ -16,7 +16,13 @@ from upwell.settings import Settings
 def session(settings: Settings, *, consume: bool = False) -> Iterator[Connection]:
     """With no Redis to find, start the private one meanwhile, and with `consume` a consumer."""
     with contextlib.ExitStack() as stack:
-        if not settings.redis_url and not find_private_redis(settings.data_dir):
+        private = None if settings.redis_url else find_private_redis(settings.data_dir)
+        if private and consume and is_demo(private):
+            raise UpwellError(
+                f"The demo is running in {settings.data_dir}, and keeps its data apart from yours."
+                " Stop it first, or give another --data-dir."
+            )
+        if not settings.redis_url and not private:
             if not consume and not settings.data_dir.exists():
                 raise UpwellError(
                     f"There is no data folder {settings.data_dir}. Start `upwell up`, or give"

@@ -51,9 +51,10 @@ def up_command(**flags: Any) -> None:
 @listening_flags
 def demo_command(**flags: Any) -> None:
     """Run everything with a generated shop and live traffic, apart from your data."""
+    from upwell.embedded import DEMO_STORE
     from upwell_services.cli.supervisor import running_stack, until_interrupted
 
-    with until_interrupted(), running_stack(_demo_settings(flags), store="demo") as stack:
+    with until_interrupted(), running_stack(_demo_settings(flags), store=DEMO_STORE) as stack:
         from upwell.connection import connect
         from upwell_services.cli.shop import Shop
 

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, get_origin
 from urllib.parse import parse_qsl, unquote
 
 import orjson
-from fastapi import HTTPException
 from pydantic import BaseModel
+from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from upwell.errors import InvalidInputError, NotReadyError, UnavailableError

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 import orjson
-from fastapi import HTTPException
 from pydantic import BaseModel, ConfigDict, Field
+from starlette.exceptions import HTTPException
 from typing_extensions import TypedDict
 
 from upwell.connection import Connection

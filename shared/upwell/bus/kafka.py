@@ -167,6 +167,7 @@ class KafkaReader(ConsumerRebalanceListener):  # type: ignore[misc]
     def poll(self, seconds: float) -> list[Chunk]:
         with _reported():
             try:
+                self._finish_joining()
                 if self._must_seek.is_set():
                     self._seek()
                 polled = self._consumer.poll(timeout_ms=seconds * 1000)
@@ -195,6 +196,13 @@ class KafkaReader(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def close(self) -> None:
         self._consumer.close(autocommit=False, timeout_ms=2000)
+
+    def _finish_joining(self) -> None:
+        """kafka-python 3.0.13 drops an assignment that arrives between two polls, then idles."""
+        coordinator = self._consumer._coordinator
+        if coordinator.rejoining:
+            coordinator.request_rejoin()
+            coordinator.ensure_active_group(timeout_ms=_TIMEOUT_MS // 2)
 
     def _uncommitted(self) -> dict[Any, Any]:
         if self._must_seek.is_set() or self.positions == self._committed:
