@@ -1,5 +1,6 @@
 """The commands that run one service each."""
 
+import sys
 from typing import Any
 
 import click
@@ -59,6 +60,8 @@ def serve_command(**flags: Any) -> None:
     stop_on_signals(interrupt=True)
     settings = load_settings(**flags)
     start_logging("serving")
+    # Numba loads SciPy's BLAS if it can: 30 MB that no serving kernel uses.
+    sys.modules.setdefault("scipy.linalg", None)  # type: ignore[arg-type]
     from upwell.connection import connect
     from upwell_services.serving.access import check_exposure
     from upwell_services.serving.service import serve

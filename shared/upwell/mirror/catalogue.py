@@ -21,9 +21,8 @@ class Catalogue:
         self._listed = np.zeros(0, np.bool_)
         self._published = np.zeros(0, np.int64)
         self._expires = np.zeros(0, np.int64)
-        self._categories: dict[int, tuple[str, ...]] = {}
-        self._members: dict[str, set[int]] = {}
-        self._interned: dict[tuple[str, ...], tuple[str, ...]] = {}
+        self._categories = np.zeros(0, np.int32)  # codes of whole lists
+        self._codes: dict[tuple[str, ...], int] = {(): 0}
         self._masks: dict[tuple[str, ...], Mask] = {}
         self._masks_expire = 0
 
@@ -33,6 +32,7 @@ class Catalogue:
             self._listed = grown(self._listed, count, self._undeclared_are_listed)
             self._published = grown(self._published, count, -_NEVER)
             self._expires = grown(self._expires, count, _NEVER)
+            self._categories = grown(self._categories, count)
             self._masks.clear()
 
     def update(self, documents: Iterable[tuple[int, bytes]]) -> None:
@@ -60,18 +60,13 @@ class Catalogue:
         return np.asarray(self._listed[: self.count] & ~waiting & current)
 
     def _within(self, now: int, categories: tuple[str, ...]) -> Mask:
-        mask = np.zeros(self.count, np.bool_)
-        for category in categories:
-            mask[np.fromiter(self._members.get(category, ()), np.int64)] = True
-        return mask & self.eligible(now, ())
+        wanted = set(categories)
+        matches = np.array([not wanted.isdisjoint(listed) for listed in self._codes])
+        return np.asarray(matches[self._categories[: self.count]] & self.eligible(now, ()))
 
     def _set(self, item: int, fields: Message) -> None:
         self._listed[item] = is_live(fields) and fields.get("available", True)
         self._published[item] = fields.get("published_at", -_NEVER)
         self._expires[item] = fields.get("expires_at", _NEVER)
-        for category in self._categories.pop(item, ()):
-            self._members[category].discard(item)
-        if categories := tuple(fields.get("categories", ())):
-            self._categories[item] = self._interned.setdefault(categories, categories)
-            for category in categories:
-                self._members.setdefault(category, set()).add(item)
+        categories = tuple(fields.get("categories", ()))
+        self._categories[item] = self._codes.setdefault(categories, len(self._codes))
