@@ -1,0 +1,1 @@
+"""Offline evaluation: a log replayed through the code that serves."""

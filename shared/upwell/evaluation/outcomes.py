@@ -1,0 +1,33 @@
+"""What a replay of a log asks, and what it finds."""
+
+from dataclasses import dataclass
+
+from upwell.arrays import Array, Items
+
+
+@dataclass(frozen=True)
+class Plan:
+    k: int = 10
+    start: float = 0.85  # the share of the log that is learned before the first question
+    end: float = 1.0  # the share after which the log is ignored
+    questions: int = 5000  # at most; events are sampled evenly
+    refresh_every: float = 0.03  # the share of the log between two runs of the worker
+    strategies: tuple[str, ...] = ()  # all of them if empty
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """A question is the moment before a user's first act on an item, if that act is a liking."""
+
+    item_names: list[str]  # by dense id: those declared, then the others as they first appear
+    # The whole log in replay order, without duplicates. One value an event:
+    users: Items
+    items: Items
+    times: Array  # epoch milliseconds
+    weights: Array  # what the event says by itself: negative for a dislike, 0 for an impression
+    # One value a question:
+    questions: Array  # ascending indices into the log; the answer is `items[question]`
+    history_lengths: Array  # how many items the user had acted on
+    lists: dict[str, Items]  # by strategy, (questions, k), padded with -1; "auto" is the default
+    branches: list[str]  # the `strategy` that the default's reply named
+    refreshes: list[int]  # the indices before which the worker ran
