@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-NAMES = ("ingest", "serving", "freshness", "als")
+NAMES = ("ingest", "serving", "freshness", "als", "accuracy")
 
 
 def show(name, value, depth=0):

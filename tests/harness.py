@@ -8,11 +8,11 @@ from collections import Counter
 import numpy as np
 import orjson
 
-from upwell.bus.base import Chunk
+from upwell.bus.base import Chunk, source_name
 from upwell.connection import connect
 from upwell.export import stored
 from upwell.learning.ingest import Ingest
-from upwell.learning.training import refresh
+from upwell.learning.refresh import refresh
 from upwell.messages import now_ms
 from upwell.mirror.mirror import Mirror
 from upwell.pipeline.recommender import recommend
@@ -86,10 +86,19 @@ class App:
         start = self._offsets[kind, partition]
         end = self._offsets[kind, partition] = start + len(payloads)
         times, keys = [now_ms()] * len(payloads), keys or [None] * len(payloads)
-        return Chunk(kind, partition, start, end, range(start, end), times, keys, payloads)
+        return Chunk(
+            kind,
+            source_name(kind, "test", partition),
+            start,
+            end,
+            range(start, end),
+            times,
+            keys,
+            payloads,
+        )
 
     def apply(self, *chunks):
-        self.ingest.apply(self.ingest.decode(list(chunks)))
+        self.ingest.apply(list(chunks))
 
     def send(self, messages, kind="events"):
         self.apply(self.chunk(kind, messages))
@@ -99,7 +108,7 @@ class App:
         assert lease.take()
         with lease.kept():
             failed = refresh(self.store, self.settings, lease)
-        self.mirror.catch_up(self.store.read()[0])
+        self.mirror.catch_up(self.store.state())
         self.mirror.install(self.mirror.load_new_models())
         return failed
 
@@ -117,14 +126,14 @@ class App:
 
     def popularity(self):
         """All-time activity by item, with no zeros."""
-        self.mirror.catch_up(self.store.read()[0])
-        totals = self.mirror.popularity.values[:, -1].tolist()
+        self.mirror.catch_up(self.store.state())
+        totals = self.mirror.scene.popularity.values[:, -1].tolist()
         named = zip(self.mirror.store.items.names, totals, strict=False)
         return {name: total for name, total in named if abs(total) > 1e-3}
 
     def pairs(self):
         """Undecayed weight by (item, neighbour, relation), with no zeros, from uncompacted rows."""
-        self.store.catch_up_names(self.store.read()[0])
+        self.store.catch_up_names(self.store.state())
         names, totals = self.store.items.names, Counter()
         for name, row in zip(names, self.store.counts.rows(range(len(names))), strict=True):
             for key, _, heat in unpack(row, PAIR).tolist():

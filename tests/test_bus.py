@@ -86,6 +86,16 @@ def test_bad_aborted_and_tombstoned_messages(kafka_settings):
     assert (letter["message"], letter["reason"][:12]) == ("not json", "Invalid JSON")
 
 
+def test_moving_from_streams_to_kafka_skips_and_doubles_nothing(settings, kafka_settings):
+    for own, items in ((settings, "abc"), (kafka_settings, "ad")):
+        with consuming(own) as connection:
+            delivery = Delivery(connection, "events")
+            delivery.send([orjson.dumps(event(f"u{item}", item)) for item in items])
+            delivery.wait()
+            counted = App(connection).popularity()
+    assert counted == dict.fromkeys("abcd", 1)
+
+
 def test_a_delivery_reports_its_own_duplicates(any_bus_settings):
     payloads = [orjson.dumps(event("u", f"i{n}"), option=orjson.OPT_INDENT_2) for n in range(2500)]
     with consuming(any_bus_settings) as connection:
@@ -106,4 +116,4 @@ def test_the_stream_pushes_back_and_is_trimmed_behind_what_is_applied(settings, 
         with consuming(settings):
             eventually(lambda: server.call("XLEN", server.key("bus", "events")) == 0)
         assert len(App(connection).stored()) == 3
-        assert connection.bus.publish("events", messages) == {"events:0": 6}
+        assert connection.bus.publish("events", messages) == {"events:redis:0": 6}

@@ -71,12 +71,14 @@ def test_any_batches_add_up_to_the_plain_count_of_the_whole_log(entries, random)
     batch_of = np.array([random.randrange(4) for _ in entries])
     pairs, popularity = Counter(), Counter()
     for batch in range(4):
-        delta = counting.delta(Runs(log, np.array([0, len(log)])), batch_of == batch, WEIGHTING)
+        delta = counting.delta(
+            Runs(log, np.array([0, len(log)])), np.zeros(1, int), batch_of == batch, WEIGHTING
+        )
         items, additions = rows.grouped(delta.links)
         for item, packed in zip(items.tolist(), additions.packed(), strict=True):
             for key, weight, _ in layout.unpack(packed, PAIR).tolist():
                 pairs[item, key] += weight
-        for _, item, weight in delta.acts.tolist():
+        for item, weight in delta.acts[["item", "weight"]].tolist():
             popularity[item] += weight
     assert without_zeros(pairs) == pytest.approx(without_zeros(plain_pairs(log)), abs=1e-3)
     items, weights, _ = acted_on(log, *WEIGHTING)
@@ -102,6 +104,7 @@ def test_any_batches_add_up_to_the_plain_count_of_the_whole_log(entries, random)
         ([("view", 1), ("buy", 1), ("dislike", 1), ("view", 1)], -3),
         ([("dislike", 1)] * 50, -3),
         ([("dislike", 1), ("buy", 1)], 5),
+        ([("buy", 1), ("rate", 1), ("comment", 1), ("share", 1)], -3),
         ([("view", 1), ("rate", 2)], -1.5),
         ([("rate", 3)], 0),
         ([("rate", 5), ("rate", 1)], -3),
@@ -161,11 +164,23 @@ def test_a_late_event_takes_about_the_tick_of_its_time():
     marks = b""
     for start in range(0, 1_000_000, 5000):
         _, marks = clock.advance(marks, np.arange(start, start + 5000) * 100)
-    late = np.array([5, 400_000, 999_000])
+    late = np.array([5, 400_000, 990_000])
     ticks, after = clock.advance(marks, late * 100)
     assert np.abs(ticks - late).max() <= 2
     assert after == marks
     assert len(marks) < 4000
+
+
+def test_slightly_late_events_move_the_clock():
+    _, marks = clock.advance(b"", np.array([60_000]))
+    assert clock.advance(marks, np.array([55_000, 55_001]))[0].tolist() == [2, 3]
+
+
+def test_a_backfill_before_the_first_event_ages_at_its_own_rate():
+    _, marks = clock.advance(b"", np.array([10**7]))
+    ticks, _ = clock.advance(marks, np.arange(9000) * 1000)
+    assert ticks[-1] - ticks[0] == pytest.approx(9000, abs=2)
+    assert ticks[-1] < 0
 
 
 @pytest.mark.parametrize(

@@ -119,7 +119,7 @@ def test_a_crash_at_any_command_loses_and_doubles_nothing(make_app, monkeypatch,
         rest = app.chunk("events", events[90:])
         app.apply(second)
         columns = [[*a, *b] for a, b in zip(first[4:], rest[4:], strict=True)]
-        app.apply(type(first)("events", 0, 0, rest.end, *columns))
+        app.apply(type(first)("events", first.source, 0, rest.end, *columns))
         assert_same_state(app, clean)
     assert step > 20
 
@@ -176,6 +176,7 @@ def test_a_batch_that_would_leave_a_gap_is_refused(app):
         (event("u", "a", "stare"), "unknown type 'stare'"),
         (event("u", "a", "rate"), "needs its rating"),
         (event("u", "a") | {"timestamp": "2026-12-01 10:00"}, "zone"),
+        (event("u", "a") | {"timestamp": "20261201"}, "RFC 3339"),
         (event("u", "a", context={"a": {"b": 1}}), "context.a"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -211,6 +212,32 @@ def test_a_long_log_keeps_its_latest_events_and_refuses_the_rest_again(make_app)
     assert set(app.popularity().values()) == {1}
 
 
+def test_a_long_log_of_one_instant_keeps_its_latest_events(make_app):
+    app = make_app(events_per_user=10)
+    events = [event("u", f"i{n}") for n in range(30)]
+    app.send(events)
+    app.send(events)
+    assert [e["item_id"] for e in app.stored()] == [f"i{n}" for n in range(20, 30)]
+    assert set(app.popularity().values()) == {1}
+
+
+def test_an_event_is_not_trimmed_before_it_is_counted(make_app, monkeypatch):
+    app = make_app(events_per_user=10)
+    crashed = app.chunk("events", [event("u", "first")], 1)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
+        patch.setattr(app.store.counts, "add_pairs", lambda *_: 1 / 0)
+        app.apply(crashed)
+    app.send(visit("u", "abcdefghijklmno", minute=1))
+    app.apply(crashed)
+    assert app.popularity()["first"] == 1
+    assert len(app.stored()) == 10
+
+
+def test_a_blank_optional_id_is_absent(app):
+    app.send([event("", "a", anonymous_id="anon", session_id="", event_id="")])
+    assert set(app.stored()[0]) == {"anonymous_id", "item_id", "type", "timestamp"}
+
+
 def test_erasure_leaves_no_trace_of_the_id_and_holds_against_a_replay(app):
     events = [event("secret-user", "a", session_id="secret-session"), event("other", "a")]
     app.send(events)
@@ -242,7 +269,7 @@ def test_items_merge_by_field_and_the_latest_wins(app):
 
 
 def test_a_change_dated_far_ahead_does_not_block_later_ones(app):
-    app.send([{"item_id": "a", "title": "Wrong", "updated_at": now_ms() + 10**11}], "items")
+    app.send([{"item_id": "a", "title": "Wrong", "updated_at": now_ms() + 30_000}], "items")
     app.send([{"item_id": "a", "title": "Right"}], "items")
     assert app.stored("items")[0]["title"] == "Right"
 

@@ -9,6 +9,7 @@ from upwell.messages import now_ms
 from upwell.mirror.mirror import Mirror
 from upwell.mirror.popularity import HALF_LIVES, Popularity
 from upwell.signals import trending
+from upwell.signals.base import Taste
 from upwell.store.layout import ACT
 
 TEAS, TOOLS = [f"tea{n}" for n in range(12)], [f"tool{n}" for n in range(12)]
@@ -146,7 +147,7 @@ def test_a_wiped_redis_is_noticed(shop):
     server.call("DEL", *server.call("KEYS", f"{shop.settings.namespace}:*"))
     shop.apply(shop.chunk("events", visit("u", ["fresh", "fresher"]), partition=1))
     assert sorted(shop.ids()) == ["fresh", "fresher"]
-    assert "als" not in shop.mirror.signals
+    assert "als" not in shop.mirror.scene.signals
 
 
 def test_a_failed_refresh_leaves_the_last_model(shop, monkeypatch):
@@ -179,7 +180,7 @@ def test_popularity_and_its_ranking_match_a_plain_sum():
     ranking = trending.signals(popularity)["trending"]
     for batch in np.array_split(acts, 101):
         popularity.add(batch)
-        query = ranking.encode(None)
+        query = ranking.encode(Taste(None, None))
     ages = acts["tick"].max() - acts["tick"]
     for rung, half_life in enumerate(HALF_LIVES):
         expected = np.bincount(acts["item"], acts["weight"] * 0.5 ** (ages / half_life), 3000)

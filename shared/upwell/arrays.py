@@ -97,3 +97,14 @@ def distinct(items: Items) -> Items:
         first[count] = items[index]
         count += is_first
     return first[:count]
+
+
+@kernel
+def numbered(keys: Array) -> Items:
+    """For each integer key, how many other distinct keys first occur before it."""
+    numbers, count = first_equal(keys), 0
+    for index in range(len(keys)):
+        is_first = numbers[index] == index
+        numbers[index] = count if is_first else numbers[numbers[index]]
+        count += is_first
+    return numbers

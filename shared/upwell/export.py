@@ -16,11 +16,11 @@ from upwell.store.store import Store
 def stored(store: Store, kind: Kind) -> Iterator[Message]:
     if kind == "events":
         for page in store.logs.scan(with_notes=True):
-            store.catch_up_names(store.read()[0])
+            store.catch_up_names(store.state())
             for history in page:
                 yield from events_of(store, history)
         return
-    store.catch_up_names(store.read()[0])
+    store.catch_up_names(store.state())
     if kind == "items":
         for item, document in store.catalogue.scan(range(len(store.items.names))):
             yield with_readable_times({"item_id": store.items.names[item]} | current(document))

@@ -8,7 +8,14 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal, Required
 
-from pydantic import Field, GetPydanticSchema, TypeAdapter, ValidationError, WithJsonSchema
+from pydantic import (
+    Field,
+    GetPydanticSchema,
+    TypeAdapter,
+    ValidationError,
+    WithJsonSchema,
+    with_config,
+)
 from pydantic_core import core_schema as schema
 from typing_extensions import TypedDict
 
@@ -53,15 +60,26 @@ def _one_of(expected: str, *choices: schema.CoreSchema) -> GetPydanticSchema:
     return GetPydanticSchema(lambda _source, _handler: union)
 
 
-Id = Annotated[
-    str,
-    _one_of(
-        f"an integer, or a string of 1 to {MAX_ID_LENGTH} characters",
-        schema.str_schema(strict=True, min_length=1, max_length=MAX_ID_LENGTH),
-        schema.no_info_after_validator_function(
-            str, schema.int_schema(strict=True, gt=-(10**40), lt=10**40)
-        ),
+_IDS = (
+    schema.str_schema(strict=True, min_length=1, max_length=MAX_ID_LENGTH),
+    schema.no_info_after_validator_function(
+        str, schema.int_schema(strict=True, gt=-(10**40), lt=10**40)
     ),
+)
+_MOMENT = schema.no_info_after_validator_function(
+    _milliseconds, schema.datetime_schema(tz_constraint="aware")
+)
+Id = Annotated[str, _one_of(f"an integer, or a string of 1 to {MAX_ID_LENGTH} characters", *_IDS)]
+# Many clients write an absent string as "".
+OptionalId = Annotated[
+    str | None,
+    _one_of(
+        f"an integer, or a string of up to {MAX_ID_LENGTH} characters",
+        *_IDS,
+        schema.none_schema(),
+        schema.no_info_after_validator_function(lambda _: None, schema.literal_schema([""])),
+    ),
+    WithJsonSchema({"type": ["string", "integer", "null"]}),
 ]
 # Validated into epoch milliseconds.
 Time = Annotated[
@@ -69,8 +87,13 @@ Time = Annotated[
     _one_of(
         "an RFC 3339 time with a zone, or epoch seconds or milliseconds",
         schema.int_schema(strict=True, gt=_LAST_EPOCH_SECOND, le=_LAST_MILLISECOND),
-        schema.no_info_after_validator_function(
-            _milliseconds, schema.datetime_schema(tz_constraint="aware")
+        *(
+            schema.chain_schema([form, _MOMENT])
+            for form in (
+                # Few digits are more likely a date such as 20261201 than a moment in 1970.
+                schema.str_schema(strict=True, min_length=9),
+                schema.float_schema(strict=True),
+            )
         ),
     ),
     WithJsonSchema({"anyOf": [{"type": "string", "format": "date-time"}, {"type": "number"}]}),
@@ -93,21 +116,27 @@ Attribute = Annotated[
 ]
 
 
+def _example(**message: Any) -> Any:
+    return with_config(json_schema_extra={"examples": [message]})
+
+
+@_example(user_id="u1", item_id="sku-9", type="view")
 class Event(TypedDict, total=False):
     """Something a user or visitor did. Needs one of `user_id`, `anonymous_id`, `session_id`."""
 
-    user_id: Id | None
-    anonymous_id: Id | None
-    session_id: Id | None
+    user_id: OptionalId
+    anonymous_id: OptionalId
+    session_id: OptionalId
     item_id: Required[Id]
     type: Required[str]
     timestamp: Time | None
     value: Annotated[float, Field(ge=-MAX_VALUE, le=MAX_VALUE, allow_inf_nan=False)] | None
-    event_id: Id | None
-    recommendation_id: Id | None
+    event_id: OptionalId
+    recommendation_id: OptionalId
     context: dict[str, Scalar] | None
 
 
+@_example(item_id="sku-9", title="Trail shoe", categories=["shoes"], attributes={"price": 89.0})
 class Item(TypedDict, total=False):
     """A change to an item. Fields left out stay as they are; a null clears one."""
 
@@ -122,11 +151,12 @@ class Item(TypedDict, total=False):
     expires_at: Time | None
     url: str | None
     image_url: str | None
-    group_id: Id | None
+    group_id: OptionalId
     updated_at: Time | None
     deleted: bool | None
 
 
+@_example(user_id="u1", attributes={"country": "DE"}, interests=["running"])
 class User(TypedDict, total=False):
     """A change to a user. Fields left out stay as they are; a null clears one."""
 
@@ -134,7 +164,7 @@ class User(TypedDict, total=False):
     attributes: dict[str, Attribute] | None
     interests: list[Id] | None
     follows: list[Id] | None
-    merge_from: Id | None
+    merge_from: OptionalId
     updated_at: Time | None
     deleted: bool | None
 

@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -72,6 +72,78 @@ class AlsSettings(Section):
     warm_iterations: int = Field(default=2, ge=1)
 
 
+class Weighted(Section):
+    """Signals' scores, each scaled to its weight, summed."""
+
+    kind: Literal["weighted"]
+    weights: dict[str, Annotated[FiniteFloat, Field(gt=0)]] = Field(min_length=1)
+
+    def parts(self) -> list[str]:
+        return list(self.weights)
+
+
+class Rule(Section):
+    use: str
+    min_history: int = 0  # liked items
+    max_history: int | None = None
+    in_visit: bool | None = None
+
+
+class Switching(Section):
+    """The first rule that fits the user, and whose strategy knows something of their items."""
+
+    kind: Literal["switching"]
+    rules: list[Rule] = Field(min_length=1)
+
+    def parts(self) -> list[str]:
+        return [rule.use for rule in self.rules]
+
+
+class Shelf(Section):
+    use: str
+    slots: int = Field(default=1, ge=1)
+
+
+class Mixed(Section):
+    """Each strategy in turn fills its slots, with no repeats, until the list is full."""
+
+    kind: Literal["mixed"]
+    shelves: list[Shelf] = Field(min_length=1)
+
+    def parts(self) -> list[str]:
+        return [shelf.use for shelf in self.shelves]
+
+
+class MetaLevel(Section):
+    """Each stage's best items join the taste that the next stage is asked about."""
+
+    kind: Literal["meta-level"]
+    stages: list[str] = Field(min_length=2)
+    depth: int = Field(default=10, ge=1, le=50)
+
+    def parts(self) -> list[str]:
+        return self.stages
+
+
+Hybrid = Annotated[Weighted | Switching | Mixed | MetaLevel, Field(discriminator="kind")]
+HYBRIDS: dict[str, Hybrid] = {
+    "weighted": Weighted(kind="weighted", weights={"cooccurrence": 40, "als": 30, "trending": 30}),
+    "switching": Switching(
+        kind="switching",
+        rules=[
+            Rule(use="als", min_history=5),
+            Rule(use="cooccurrence", min_history=1),
+            Rule(use="content", min_history=1),
+        ],
+    ),
+    "mixed": Mixed(
+        kind="mixed",
+        shelves=[Shelf(use="cooccurrence", slots=2), Shelf(use="als"), Shelf(use="trending")],
+    ),
+    "meta-level": MetaLevel(kind="meta-level", stages=["content", "als"]),
+}
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="UPWELL_",
@@ -104,6 +176,17 @@ class Settings(BaseSettings):
     refresh_seconds: float = Field(default=300.0, gt=0)
     training_events: int = Field(default=20_000_000, ge=1000)
     als: AlsSettings = AlsSettings()
+
+    strategy: str = "auto"
+    hybrids: dict[str, Hybrid] = HYBRIDS
+    learn_switch: bool = True
+    switch_events: int = Field(default=2_000_000, ge=1000)
+    switch_examples: int = Field(default=20_000, ge=1000)
+
+    @field_validator("hybrids")
+    @classmethod
+    def _add_built_in_hybrids(cls, hybrids: dict[str, Hybrid]) -> dict[str, Hybrid]:
+        return HYBRIDS | hybrids
 
     @field_validator("event_weights")
     @classmethod

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from upwell.errors import UpwellError
+from upwell_services.cli.evaluate import evaluate_command
 from upwell_services.cli.recommend import recommend_command
 from upwell_services.cli.services import consumer_command, serve_command, worker_command
 from upwell_services.cli.stack import demo_command, up_command
@@ -24,7 +25,7 @@ class _Group(click.Group):
     cls=_Group,
     commands=[
         *(demo_command, up_command, consumer_command, worker_command, serve_command),
-        *(import_command, export_command, recommend_command),
+        *(import_command, export_command, recommend_command, evaluate_command),
     ],
 )
 @click.version_option(package_name="upwell")

@@ -32,7 +32,7 @@ def recommend_command(
     query = validated(Query, options | {"user_id": user})
     with session(settings) as connection:
         mirror = Mirror(connection.store, settings)
-        mirror.catch_up(connection.store.read()[0])
+        mirror.catch_up(connection.store.state())
         mirror.install(mirror.load_new_models())
         (answer,) = recommend(mirror, [query])
     if isinstance(answer, Exception):

@@ -8,6 +8,7 @@ from upwell.bus.base import Offsets, Reader, Resume
 from upwell.connection import Connection
 from upwell.errors import UnavailableError
 from upwell.learning.ingest import Ingest
+from upwell.learning.warming import warm
 from upwell.running import beating
 from upwell.store.counts import OffsetsMovedError
 
@@ -24,6 +25,7 @@ def consume(connection: Connection, stop: threading.Event) -> None:
     def resume(sources: list[str]) -> Offsets:
         return dict(zip(sources, store.counts.offsets(sources).min(axis=0).tolist(), strict=True))
 
+    warm()
     with contextlib.closing(bus.reader(resume)) as reader, beating(store, "consumer"):
         while not stop.is_set():
             try:
@@ -38,7 +40,7 @@ def consume(connection: Connection, stop: threading.Event) -> None:
 
 def _take_a_batch(reader: Reader, ingest: Ingest, resume: Resume) -> None:
     if chunks := reader.poll(_POLL_SECONDS):
-        ingest.apply(ingest.decode(chunks))
+        ingest.apply(chunks)
     elif reader.positions and resume(list(reader.positions)) != reader.positions:
         raise OffsetsMovedError
     reader.commit()

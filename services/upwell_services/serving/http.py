@@ -22,6 +22,7 @@ from upwell_services.serving.access import Access, Right
 log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 16 * 1024 * 1024
+_SWITCHES = ("wait", "explain")  # `?wait` means `?wait=true`; any other blank means unset
 
 
 class Request(NamedTuple):
@@ -95,7 +96,7 @@ class Api:
         methods = []
         for route in self._routes:
             if match := route.pattern.fullmatch(path):
-                if route.method == method:
+                if route.method == ("GET" if method == "HEAD" else method):
                     return route, match[1] if match.lastindex else b""
                 methods.append(route.method)
         if methods:
@@ -109,11 +110,15 @@ class Api:
         try:
             path_id = unquote(raw_id.decode(), errors="strict")
             if query := scope["query_string"]:
-                for name, value in parse_qsl(query.decode(), errors="strict"):
+                for name, value in parse_qsl(
+                    query.decode(), keep_blank_values=True, errors="strict"
+                ):
+                    if not value and name not in _SWITCHES:
+                        continue
                     if name in route.repeatable:
                         parameters.setdefault(name, []).append(value)
                     else:
-                        parameters[name] = value
+                        parameters[name] = value or True
         except UnicodeDecodeError:
             raise InvalidInputError("", "the URL must be percent-encoded UTF-8") from None
         body = await _body(receive) if route.body else b""

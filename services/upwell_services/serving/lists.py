@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import logging
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from upwell.connection import Connection
 from upwell.errors import UnavailableError
 from upwell.mirror.mirror import Mirror
 from upwell.pipeline.recommender import recommend
+from upwell.pipeline.strategies import check_settings
 from upwell.pipeline.warming import warm
 from upwell.queries import Query
 from upwell_services.serving.batcher import Batcher
@@ -24,9 +26,11 @@ class Lists:
     def __init__(self, connection: Connection) -> None:
         self._store = connection.store
         self._mirror = Mirror(connection.store, connection.settings)
+        check_settings(self._mirror.scene)
         self._batcher: Batcher[Query | Callable[[Mirror], Any], Any] = Batcher(self._work)
         self.ask = self._batcher.submit  # a query, or a function of the current mirror
         self.ready = False
+        self._last_beat: object = None
         self._upkeep = asyncio.create_task(self._keep_current())
 
     def close(self) -> None:
@@ -47,7 +51,7 @@ class Lists:
                 await self.ask(lambda mirror, models=models: mirror.install(models))  # type: ignore[misc]
                 del models
                 if not self.ready:
-                    await self.ask(warm)
+                    await asyncio.to_thread(warm, self._mirror.settings)
                     # What is loaded by now stays; not scanning it keeps collections short.
                     gc.freeze()
                     self.ready = True
@@ -58,5 +62,8 @@ class Lists:
             await asyncio.sleep(_UPKEEP_SECONDS)
 
     def _beat_and_load(self) -> Any:
-        self._store.heartbeats.beat("serving", {"models": self._mirror.versions})
+        beat = (int(time.monotonic()), self._mirror.versions)
+        if beat != self._last_beat:
+            self._store.heartbeats.beat("serving", {"models": beat[1]})
+            self._last_beat = beat
         return self._mirror.load_new_models()

@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NotRequired
 
 import orjson
 from pydantic import BaseModel, ConfigDict, Field
@@ -15,11 +15,11 @@ from upwell.documents import current, is_live
 from upwell.errors import InvalidInputError
 from upwell.messages import ID_FIELDS, SHAPES, Item, Kind, User, with_readable_times
 from upwell.mirror.mirror import Mirror
-from upwell.pipeline.recommender import strategies
+from upwell.pipeline import strategies
 from upwell.queries import Options, Query, Recommendations, validated
 from upwell_services.serving.http import Reply, Request, Route
 from upwell_services.serving.lists import Lists
-from upwell_services.serving.writes import Writes
+from upwell_services.serving.writes import Accepted, Writes
 
 
 @dataclass(frozen=True)
@@ -35,18 +35,15 @@ class WriteOptions(BaseModel):
     wait: bool = Field(default=False, description="Answer once every list reflects the write.")
 
 
-class Accepted(TypedDict):
-    accepted: int
-    applied: bool
-
-
 class Strategy(TypedDict):
     name: str
     ready: bool
+    ndcg: NotRequired[float]  # at 10, on the traffic that the last refresh held back
 
 
 class Strategies(TypedDict):
     strategies: list[Strategy]
+    switch: dict[str, Any]
 
 
 class Status(TypedDict):
@@ -56,7 +53,7 @@ class Status(TypedDict):
 async def _list(backend: Backend, request: Request, **subject: Any) -> Reply:
     for name in request.parameters.keys() - Options.model_fields.keys():
         raise InvalidInputError(name, f"not an option; use {', '.join(Options.model_fields)}")
-    return Reply(await backend.lists.ask(validated(Query, request.parameters | subject)))
+    return Reply(await backend.lists.ask(validated(Query, subject | request.parameters)))
 
 
 async def personal(backend: Backend, request: Request) -> Reply:
@@ -64,17 +61,23 @@ async def personal(backend: Backend, request: Request) -> Reply:
 
 
 async def similar(backend: Backend, request: Request) -> Reply:
-    return await _list(backend, request, items=[request.id])
+    return await _list(backend, request, items=[request.id], strategy=strategies.RULES)
+
+
+async def trending(backend: Backend, request: Request) -> Reply:
+    return await _list(backend, request, strategy="trending")
 
 
 async def general(backend: Backend, request: Request) -> Reply:
+    for name in request.parameters:
+        raise InvalidInputError(name, "this route takes its options in the body")
     return Reply(await backend.lists.ask(validated(Query, request.body)))
 
 
 async def write(kind: Kind, backend: Backend, request: Request) -> Reply:
-    wait = validated(WriteOptions, request.parameters).wait
-    count, applied = await backend.writes.accept(kind, request.body, wait=wait)
-    return Reply(Accepted(accepted=count, applied=applied), 200 if applied else 202)
+    wait = bool(request.parameters) and validated(WriteOptions, request.parameters).wait
+    accepted = await backend.writes.accept(kind, request.body, wait=wait)
+    return Reply(accepted, 200 if accepted["applied"] else 202)
 
 
 async def delete(kind: Kind, backend: Backend, request: Request) -> Reply:
@@ -93,19 +96,26 @@ async def read_item(backend: Backend, request: Request) -> Reply:
 
 
 async def read_user(backend: Backend, request: Request) -> Reply:
-    store = backend.connection.store
-    (document,) = await asyncio.to_thread(store.profiles.read, [request.id])
+    _, (log,), (document,) = await asyncio.to_thread(backend.connection.store.read, [request.id])
     if is_live(fields := current(document)):
         return Reply(with_readable_times(fields))
-    _, (log,) = await asyncio.to_thread(store.read, [request.id])
     if not log:
         raise HTTPException(404, "Nothing is held under this id.")
     return Reply({"user_id": request.id})
 
 
 async def list_strategies(backend: Backend, request: Request) -> Reply:
-    ready = await backend.lists.ask(strategies)
-    return Reply({"strategies": [Strategy(name=n, ready=ready[n]) for n in sorted(ready)]})
+    def described(mirror: Mirror) -> Strategies:
+        ready, report = strategies.readiness(mirror.scene), dict(mirror.scene.switch.report)
+        scores = report.pop("ndcg", {})
+        listed = [Strategy(name=name, ready=ready[name]) for name in sorted(ready)]
+        for strategy in listed:
+            if strategy["name"] in scores:
+                strategy["ndcg"] = scores[strategy["name"]]
+        serving = strategies.BLEND if ready[strategies.BLEND] else strategies.RULES
+        return Strategies(strategies=listed, switch={"serving": serving} | report)
+
+    return Reply(await backend.lists.ask(described))
 
 
 async def health(backend: Backend, request: Request) -> Reply:
@@ -143,7 +153,7 @@ def _listing(path: str, handler: Any, summary: str) -> Route:
 ROUTES = [
     _listing("/v1/users/{id}/recommendations", personal, "A user's or visitor's personal list"),
     _listing("/v1/items/{id}/similar", similar, "Items that go with this one"),
-    _listing("/v1/trending", _list, "What is popular now"),
+    _listing("/v1/trending", trending, "What is popular now"),
     Route("POST", "/v1/recommendations", general, "Any list", "read", None, Query, _LIST),
     _publishing("events", "Send one event or an array"),
     _publishing("items", "Declare or change items"),

@@ -3,19 +3,27 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from typing import NotRequired
 
 from pydantic_core import from_json, to_json
+from typing_extensions import TypedDict
 
 from upwell.bus.base import Offsets
 from upwell.connection import Connection
 from upwell.errors import InvalidInputError, UnavailableError
-from upwell.messages import ID_FIELDS, KINDS, Kind, MessageParser, owner_of
+from upwell.messages import ID_FIELDS, KINDS, SHAPES, Kind, MessageParser, owner_of
 from upwell_services.serving.batcher import Batcher
 
 MAX_BATCH_LENGTH = 10_000
 _INLINE_BYTES = 64 * 1024  # a larger body is validated off the event loop
 
 Keyed = list[tuple[bytes, bytes]]
+
+
+class Accepted(TypedDict):
+    accepted: int
+    applied: bool
+    ignored_fields: NotRequired[list[str]]  # so that a misspelt one is noticed
 
 
 class Writes:
@@ -25,22 +33,25 @@ class Writes:
         self._publisher: Batcher[tuple[Kind, Keyed], Offsets] = Batcher(self._publish)
         self._checker: Batcher[Offsets, bool] = Batcher(self._are_applied)
 
-    async def accept(self, kind: Kind, body: bytes, *, wait: bool) -> tuple[int, bool]:
-        """Publish all of a body or none. Returns the count, and whether they are applied."""
+    async def accept(self, kind: Kind, body: bytes, *, wait: bool) -> Accepted:
+        """Publish all of a body, or none."""
         if len(body) <= _INLINE_BYTES:
-            messages = self._validated(kind, body)
+            messages, ignored = self._validated(kind, body)
         else:
-            messages = await asyncio.to_thread(self._validated, kind, body)
-        if not messages:
-            return 0, wait
-        offsets = await self._publisher.submit((kind, messages))
-        return len(messages), wait and await self._applied_in_time(offsets)
+            messages, ignored = await asyncio.to_thread(self._validated, kind, body)
+        if messages:
+            offsets = await self._publisher.submit((kind, messages))
+            wait = wait and await self._applied_in_time(offsets)
+        accepted = Accepted(accepted=len(messages), applied=wait)
+        if ignored:
+            accepted["ignored_fields"] = sorted(ignored)[:20]
+        return accepted
 
     def close(self) -> None:
         self._publisher.close()
         self._checker.close()
 
-    def _validated(self, kind: Kind, body: bytes) -> Keyed:
+    def _validated(self, kind: Kind, body: bytes) -> tuple[Keyed, set[str]]:
         try:
             parsed = from_json(body)
         except ValueError as error:
@@ -57,7 +68,7 @@ class Writes:
                 raise InvalidInputError(error.field, error.problem, index) from None
             key = owner_of(message) if kind == "events" else message[ID_FIELDS[kind]]
             messages.append((key.encode(), payload))
-        return messages
+        return messages, set().union(*elements) - SHAPES[kind].__annotations__.keys()
 
     def _publish(self, jobs: list[tuple[Kind, Keyed]]) -> Sequence[Offsets | Exception]:
         results: dict[Kind, Offsets | Exception] = {}

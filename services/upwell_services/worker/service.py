@@ -5,10 +5,10 @@ import time
 
 from upwell.connection import Connection
 from upwell.errors import UnavailableError, UpwellError
-from upwell.learning.training import messages_seen, refresh
+from upwell.learning.refresh import messages_seen, refresh
 from upwell.messages import now_ms
 from upwell.running import beating
-from upwell.signals.registry import MODELS
+from upwell.signals.registry import PUBLISHED
 from upwell.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -65,7 +65,7 @@ def _wait_until_served(store: Store) -> None:
     published = {
         (name, manifest.version)
         for name, manifest in store.snapshots.manifests().items()
-        if name in MODELS
+        if name in PUBLISHED
     }
     deadline = time.monotonic() + _SERVED_WITHIN_SECONDS
     while any(

@@ -1,7 +1,7 @@
 """What Upwell asks of a bus."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from upwell.messages import Kind
 
@@ -13,15 +13,16 @@ Offsets = dict[str, int]
 Resume = Callable[[list[str]], Offsets]
 
 
-def source_name(kind: Kind, partition: int) -> str:
-    return f"{kind}:{partition}"
+def source_name(kind: Kind, topic_id: object, partition: int) -> str:
+    """Offsets belong to one topic: a recreated one, or another bus, starts from none."""
+    return f"{kind}:{topic_id}:{partition}"
 
 
 class Chunk(NamedTuple):
     """Every message of one partition from offset `start` up to `end`. Offsets may have gaps."""
 
     kind: Kind
-    partition: int
+    source: str
     start: int
     end: int
     offsets: Sequence[int]
@@ -29,9 +30,10 @@ class Chunk(NamedTuple):
     keys: Sequence[bytes | None]
     payloads: Sequence[bytes | None]  # None is a tombstone
 
-    @property
-    def source(self) -> str:
-        return source_name(self.kind, self.partition)
+    def part(self, first: int, last: int) -> "Chunk":
+        start, end = (self.offsets[at - 1] + 1 if at else self.start for at in (first, last))
+        columns: list[Any] = [column[first:last] for column in self[4:]]
+        return Chunk(self.kind, self.source, start, end, *columns)
 
 
 class Reader(Protocol):

@@ -62,7 +62,9 @@ class KafkaBus:
                 partitions = len(self._producer.partitions_for(topic))
                 partition = xxh3_64_intdigest(messages[0][0]) % partitions
             sent = self._send(topic, messages, partition)
-        return {source_name(kind, record.partition): record.offset + 1 for record in sent}
+        topic_id = self._producer._metadata.topic_id(topic)
+        ends = {record.partition: record.offset + 1 for record in sent}
+        return {source_name(kind, topic_id, partition): end for partition, end in ends.items()}
 
     def bury(self, letters: Sequence[bytes]) -> None:
         with _reported():
@@ -177,11 +179,13 @@ class KafkaReader(ConsumerRebalanceListener):  # type: ignore[misc]
         if self._must_seek.is_set():
             return []
         chunks = []
-        for (topic, partition), records in polled.items():
-            kind, end = self._kinds[topic], records[-1].offset + 1
-            source = source_name(kind, partition)
+        for partition, records in polled.items():
+            kind, end = self._kinds[partition.topic], records[-1].offset + 1
+            if (source := self._source(partition)) not in self.positions:  # a recreated topic
+                self.rewind()
+                return []
             columns = [list(map(column, records)) for column in _COLUMNS]
-            chunks.append(Chunk(kind, partition, self.positions[source], end, *columns))
+            chunks.append(Chunk(kind, source, self.positions[source], end, *columns))
             self.positions[source] = end
         return chunks
 
@@ -196,6 +200,11 @@ class KafkaReader(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def close(self) -> None:
         self._consumer.close(autocommit=False, timeout_ms=2000)
+
+    def _source(self, partition: Any) -> str:
+        if (topic_id := self._consumer._cluster.topic_id(partition.topic)) is None:
+            raise UnavailableError(f"Kafka has given no id for {partition.topic}; that needs 2.8")
+        return source_name(self._kinds[partition.topic], topic_id, partition.partition)
 
     def _finish_joining(self) -> None:
         """kafka-python 3.0.13 drops an assignment that arrives between two polls, then idles."""
@@ -216,7 +225,7 @@ class KafkaReader(ConsumerRebalanceListener):  # type: ignore[misc]
         self._must_seek.clear()
         try:
             assigned = list(self._consumer.assignment())
-            self._partitions = {source_name(self._kinds[p.topic], p.partition): p for p in assigned}
+            self._partitions = {self._source(p): p for p in assigned}
             self.positions = self._resume(list(self._partitions))
             firsts = self._consumer.beginning_offsets(assigned) if assigned else {}
             ends = self._consumer.end_offsets(assigned) if assigned else {}
@@ -226,7 +235,7 @@ class KafkaReader(ConsumerRebalanceListener):  # type: ignore[misc]
                 if wanted > ends[partition]:
                     raise UpwellError(
                         f"{name} ends at offset {ends[partition]}, but Redis has applied it up to"
-                        f" {wanted}. Was the topic recreated, or is this another Kafka cluster?"
+                        f" {wanted}. Kafka has lost messages that it acknowledged."
                     )
                 if wanted < first:
                     log.error("%s no longer holds offsets %d to %d", name, wanted, first - 1)

@@ -60,7 +60,7 @@ class StreamsBus:
         end = self._server.call(*_PUBLISH(_keys(self._server, kind), MAX_BACKLOG, *arguments))
         if end is None:
             raise UnavailableError(f"the consumer is over {MAX_BACKLOG:,} {kind} behind")
-        return {source_name(kind, 0): end}
+        return {_source(kind): end}
 
     def bury(self, letters: Sequence[bytes]) -> None:
         adding = ("XADD", self._server.key("bus", DEAD_LETTERS), "MAXLEN", "~", MAX_DEAD_LETTERS)
@@ -79,9 +79,10 @@ class StreamsReader:
     def __init__(self, server: Server, resume: Resume) -> None:
         self._server = server
         self._resume = resume
-        self._keys = {source_name(kind, 0): _keys(server, kind) for kind in KINDS}
+        self._keys = {_source(kind): _keys(server, kind) for kind in KINDS}
         self._lease = Lease(server, "streams", _LEASE_SECONDS)
         self._renew_at = 0.0
+        self._committed: Offsets = {}
         self.positions: Offsets = {}
 
     def poll(self, seconds: float) -> list[Chunk]:
@@ -111,10 +112,16 @@ class StreamsReader:
         self.positions = {}
 
     def commit(self) -> None:
-        self._server.run([_TRIM(self._keys[source], at) for source, at in self.positions.items()])
+        moved = self.positions.items() - self._committed.items()
+        self._server.run([_TRIM(self._keys[source], at) for source, at in moved])
+        self._committed = dict(self.positions)
 
     def close(self) -> None:
         self._lease.release()
+
+
+def _source(kind: Kind) -> str:
+    return source_name(kind, "redis", 0)
 
 
 def _keys(server: Server, kind: Kind) -> list[bytes]:
@@ -132,4 +139,4 @@ def _chunk(kind: Kind, start: int, entries: list[Any]) -> Chunk:
         times += [int(published)] * len(messages)
         keys += [key] * len(messages)
         payloads += messages
-    return Chunk(kind, 0, start, offsets[-1] + 1, offsets, times, keys, payloads)
+    return Chunk(kind, _source(kind), start, offsets[-1] + 1, offsets, times, keys, payloads)

@@ -14,7 +14,6 @@ from upwell.learning import clock, ratings
 from upwell.learning.records import Arrivals
 from upwell.store import layout
 from upwell.store.layout import Runs
-from upwell.store.logs import History
 from upwell.store.store import Store
 
 NEW, STORED_BEFORE, DUPLICATE, TOO_OLD = range(4)
@@ -69,31 +68,34 @@ def trim(store: Store, admitted: Admitted, limit: int) -> int:
     records, starts = admitted.logs
     dropped = 0
     for user in np.flatnonzero(np.diff(starts) > limit * _TRIM_SLACK).tolist():
-        times = np.sort(records["time"][starts[user] : starts[user + 1]])
-        # Events of one instant go together. They stay unless that would double the log.
-        oldest_kept = int(times[-limit])
-        tied = len(times) - np.searchsorted(times, oldest_kept) > 2 * limit
-        if tied or times[0] < oldest_kept:
-            dropped += cut(store, admitted.users[user], oldest_kept - (not tied))
+        log = records[starts[user] : starts[user + 1]]
+        horizon = int(np.sort(log["time"])[-limit - 1])
+        # A record that a crashed consumer has yet to count must stay until it is counted.
+        if store.counts.are_applied(log["position"][log["time"] <= horizon]):
+            dropped += cut(store, admitted.users[user], horizon, keep=limit)
     return dropped
 
 
-def cut(store: Store, user: str, horizon: int) -> int:
-    """Drop a user's events up to `horizon`, now and whenever they are sent again."""
+def cut(store: Store, user: str, horizon: int, keep: int = 0) -> int:
+    """Drop a user's events up to `horizon`, but for the latest `keep`, and refuse any more."""
     while True:
         opened = store.logs.open([user])
-        if opened.horizons[0] >= horizon:
+        if opened.horizons[0] > horizon:
             return 0
         (history,) = store.logs.histories([user])
         if history.log != opened.logs[0]:
             continue
         records = layout.unpack(history.log, layout.RECORD)
-        keep = records["time"] > horizon
-        lines = history.notes.splitlines(keepends=True)
-        noted = np.flatnonzero(keep[records["flags"] & layout.NOTED > 0]).tolist()
-        kept = History(user, records[keep].tobytes(), b"".join(lines[line] for line in noted))
-        if store.logs.cut(opened, horizon, kept):
-            return int((~keep).sum())
+        stays = records["time"] > horizon
+        stays[np.argsort(records["time"], kind="stable")[::-1][:keep]] = True
+        if store.logs.cut(opened, horizon, history.only(stays)):
+            return int((~stays).sum())
+
+
+def warm() -> None:
+    records, one, starts = np.zeros(1, layout.RECORD), np.zeros(1, np.int64), np.arange(2)
+    _judge(records, starts, records, one, starts, one)
+    _joined(records, starts, one, records, starts, one)
 
 
 def _give_ticks(store: Store, records: Array, in_time_order: Array) -> None:

@@ -8,28 +8,38 @@ import numpy as np
 
 from upwell.arrays import Array
 
-# A late event is at least this much older than the next mark, so a backfill into a silence,
-# where there are no ticks to share, does not trend.
+_GRACE_MS = 600_000  # clients batch their events and partitions lag, which is not lateness
 _SLOWEST_TICK_MS = 60_000
+_ENOUGH_FOR_A_RATE = 100
 _MARKS_PER_DOUBLING = 8
 
 
 def advance(packed: bytes, times: Array) -> tuple[Array, bytes]:
     """Ticks for new events in time order, and the clock after them.
 
-    The clock is a list of (time, tick) marks. An event that is not older than the last mark takes
-    the next tick; a late one takes the tick that its time had.
+    The clock is a list of (time, tick) marks. An event about as recent as the last mark takes the
+    next tick; a late one takes the tick that its time had.
     """
     marks = np.frombuffer(packed, "<i8").reshape(-1, 2)
-    late = int(np.searchsorted(times, marks[-1, 0])) if len(marks) else 0
-    ticks = np.arange(len(times), dtype=np.int64) + (marks[-1, 1] if len(marks) else 0) + 1 - late
+    latest, tick = marks[-1] if len(marks) else (times[0], 0)
+    late = int(np.searchsorted(times, latest - _GRACE_MS))
+    ticks = np.arange(len(times), dtype=np.int64) + tick + 1 - late
     if late:
-        following = marks[np.searchsorted(marks[:, 0], times[:late])]
-        at_least_this_old = following[:, 1] - (following[:, 0] - times[:late]) // _SLOWEST_TICK_MS
-        ticks[:late] = np.minimum(np.interp(times[:late], *marks.T), at_least_this_old)
+        ticks[:late] = _late_ticks(marks, times[:late])
     if late < len(times):
-        marks = _thinned(np.concatenate([marks, np.column_stack([times, ticks])[late:]]))
+        new = np.column_stack([np.maximum(times, latest), ticks])[late:]
+        marks = _thinned(np.concatenate([marks, new]))
     return ticks, marks.tobytes()
+
+
+def _late_ticks(marks: Array, times: Array) -> Array:
+    """A backfill into a silence has no ticks to share, so it ages at its own rate of events."""
+    tick_ms = float(_SLOWEST_TICK_MS)
+    if len(times) >= _ENOUGH_FOR_A_RATE and times[-1] > times[0]:
+        tick_ms = min(tick_ms, (times[-1] - times[0]) / len(times))
+    following = marks[np.searchsorted(marks[:, 0], times)]
+    at_least_this_old = following[:, 1] - (following[:, 0] - times) / tick_ms
+    return np.asarray(np.minimum(np.interp(times, *marks.T), at_least_this_old))
 
 
 def _thinned(marks: Array) -> Array:

@@ -29,9 +29,29 @@ class Delta(NamedTuple):
     links: Array  # LINK: an entry, and the item whose row it belongs in
 
 
-def delta(logs: Runs, counted: Mask, weighting: Weighting) -> Delta:
-    """What the `counted` records add, given the records that arrived before them."""
-    return Delta(*_count(*logs, counted, *weighting))
+def delta(logs: Runs, users: Array, counted: Mask, weighting: Weighting) -> Delta:
+    """What the `counted` records add, given those before them. `users` holds each log's hash."""
+    return delta_of_spans(logs.entries, _spans(logs.starts, users, counted), weighting)
+
+
+def delta_of_spans(records: Array, spans: Array, weighting: Weighting) -> Delta:
+    """A span is a log's start, the start and end of its new records, and its user's hash."""
+    acts, links = _count(records, spans, *weighting)
+    return Delta(acts.take(acts["tick"].argsort(kind="stable")), links)
+
+
+@kernel
+def _spans(starts: Array, users: Array, counted: Mask) -> Array:
+    spans, count = np.empty((np.count_nonzero(counted), 4), np.int64), 0
+    for user in range(len(users)):
+        start, end = starts[user], starts[user + 1]
+        for at in range(start, end):
+            if counted[at]:
+                if at == start or not counted[at - 1]:
+                    spans[count, 0], spans[count, 1], spans[count, 3] = start, at, users[user]
+                    count += 1
+                spans[count - 1, 2] = at + 1
+    return spans[:count]
 
 
 @kernel
@@ -168,47 +188,45 @@ def _pair(log: Array, order: Array, strength: Array, links: Array, count: int) -
 @kernel
 def _before_and_after(
     log: Array, known: int, weights: Scores, scale: tuple[float, float]
-) -> tuple[Array, Array]:
-    """The log's time order, and each record's liking with only the first `known`, then with all."""
+) -> tuple[Array, Array, Items]:
+    """The log's time order; each record's liking with only the first `known`, then with all; and
+    the first record of its item.
+    """
     order = time_order(log)
     old_order, old = np.empty(known, np.int64), 0
     for index in order:
         if index < known:
             old_order[old], old = index, old + 1
-    before, after = (
-        strengths(log, old_order, weights, scale)[0],
-        strengths(log, order, weights, scale)[0],
-    )
+    before, _ = strengths(log, old_order, weights, scale)
+    after, first = strengths(log, order, weights, scale)
     strength, old = np.zeros((len(log), 2), np.float32), 0
     for at in range(len(log)):
         strength[at, 1] = max(after[at], 0)
         if order[at] < known:
             strength[at, 0], old = max(before[old], 0), old + 1
-    return order, strength
+    return order, strength, first
 
 
 @long_kernel
 def _count(
-    records: Array, starts: Array, counted: Mask, weights: Scores, scale: tuple[float, float]
+    records: Array, spans: Array, weights: Scores, scale: tuple[float, float]
 ) -> tuple[Array, Array]:
-    acts, act_count = np.empty(len(records), ACT), 0
-    links, link_count = np.empty(2 * WINDOW * np.count_nonzero(counted), LINK), 0
-    for user in range(len(starts) - 1):
-        start, end = starts[user], starts[user + 1]
-        run_start = start
-        for run_end in range(start + 1, end + 1):
-            if not counted[run_end - 1]:
-                run_start = run_end
-            elif run_end == end or not counted[run_end]:
-                log = records[start:run_end]
-                order, strength = _before_and_after(log, run_start - start, weights, scale)
-                links, link_count = _pair(log, order, strength, links, link_count)
-                if act_count + len(log) > len(acts):
+    new = 0
+    for span in spans:
+        new += span[2] - span[1]
+    acts, act_count = np.empty(new, ACT), 0
+    links, link_count = np.empty(2 * WINDOW * new, LINK), 0
+    for span in spans:
+        log = records[span[0] : span[2]]
+        order, strength, first = _before_and_after(log, span[1] - span[0], weights, scale)
+        links, link_count = _pair(log, order, strength, links, link_count)
+        for at in range(len(log)):
+            if strength[at, 0] != strength[at, 1]:
+                if act_count == len(acts):
                     acts = np.concatenate((acts, acts))
-                for at in range(len(log)):
-                    if strength[at, 0] != strength[at, 1]:
-                        act, record = acts[act_count], log[order[at]]
-                        act["tick"], act["item"] = record["tick"], record["item"]
-                        act["weight"] = strength[at, 1] - strength[at, 0]
-                        act_count += 1
+                act, record, act_count = acts[act_count], log[order[at]], act_count + 1
+                act["time"], act["tick"], act["user"] = record["time"], record["tick"], span[3]
+                act["segments"], act["item"] = record["segments"], record["item"]
+                act["weight"], act["type"] = strength[at, 1] - strength[at, 0], record["type"]
+                act["first"] = first[at] == at
     return acts[:act_count], links[:link_count]

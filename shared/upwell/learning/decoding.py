@@ -36,7 +36,7 @@ def dead_letter(chunk: Chunk, index: int, reason: str) -> bytes:
     letter = {
         "reason": reason[:1000],
         "kind": chunk.kind,
-        "partition": chunk.partition,
+        "partition": int(chunk.source.rpartition(":")[2]),
         "offset": chunk.offsets[index],
         "bus_time": chunk.times[index],
     }

@@ -11,6 +11,7 @@ The commit order, which any crash may interrupt and any consumer may run again:
 """
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 
@@ -21,18 +22,21 @@ from upwell.bus.base import RECEIPT_KEY, Chunk
 from upwell.learning import admission, counting, rows
 from upwell.learning.decoding import Decoded, dead_letter, decode
 from upwell.learning.profiles import apply_changes
-from upwell.learning.records import to_records
+from upwell.learning.records import add_segments, to_records
 from upwell.learning.taste import Weighting
 from upwell.messages import KINDS, MessageParser
 from upwell.mirror.popularity import save_popularity
 from upwell.settings import Settings
 from upwell.store.counts import META, Move, OffsetsMovedError, Slice
-from upwell.store.layout import ACT, OFFSET_BITS, PAIR, SHARDS, Runs
+from upwell.store.layout import ACT, PAIR, SHARDS, Runs, first_position
 from upwell.store.store import Store
+from upwell.store.users import short_hashes
 
 log = logging.getLogger(__name__)
 
 Tallies = Counter[tuple[str, str]]
+_FIRST_BATCH, _LARGEST_BATCH = 5_000, 80_000  # messages
+_BATCH_BYTES = 64 << 20  # of logs read and pairs made
 _UNCOUNTED = {admission.DUPLICATE: "duplicates", admission.TOO_OLD: "too_old"}
 
 
@@ -45,17 +49,32 @@ class Ingest:
         self._bury = bury
         self._parsers = {kind: MessageParser(kind, settings) for kind in KINDS}
         self._scale = settings.rating_scale
+        self._batch_size = _FIRST_BATCH
+        self._bytes = 0
 
-    def decode(self, chunks: list[Chunk]) -> list[Decoded]:
-        return [decode(chunk, self._parsers[chunk.kind]) for chunk in chunks]
+    def apply(self, chunks: list[Chunk]) -> None:
+        """Raises OffsetsMovedError if the chunks must be read again from the store's offsets.
 
-    def apply(self, batch: list[Decoded]) -> None:
-        """Raises OffsetsMovedError if the batch must be read again from the store's offsets."""
+        Large baskets and long logs make a message dear, so the size of a batch follows what the
+        last one cost, and starts small after a failure.
+        """
+        while chunks:
+            size, self._batch_size = self._batch_size, _FIRST_BATCH
+            total = sum(len(chunk.offsets) for chunk in chunks)
+            share = 1 / math.ceil(total / size)
+            cuts = [(chunk, math.ceil(len(chunk.offsets) * share)) for chunk in chunks]
+            self._bytes = 1
+            self._apply([decode(c.part(0, cut), self._parsers[c.kind]) for c, cut in cuts])
+            affordable = int(_BATCH_BYTES * total * share / self._bytes)
+            self._batch_size = max(_FIRST_BATCH, min(affordable, 4 * size, _LARGEST_BATCH))
+            chunks = [c.part(cut, len(c.offsets)) for c, cut in cuts if cut < len(c.offsets)]
+
+    def _apply(self, batch: list[Decoded]) -> None:
         store, chunks = self._store, [part.chunk for part in batch]
         offsets = store.counts.offsets([chunk.source for chunk in chunks])
         if (offsets < [chunk.start for chunk in chunks]).any():
             raise OffsetsMovedError
-        store.catch_up_names(store.read()[0])
+        store.catch_up_names(store.state())
 
         tallies = self._bury_rejects(batch, offsets[META])
         for part, applied in zip(batch, offsets[META].tolist(), strict=True):
@@ -98,6 +117,7 @@ class Ingest:
                 Move(c.source, at, max(at, c.end)) for c, at in zip(chunks, starts, strict=True)
             ]
             delta = events.delta(np.array(starts), weighting)
+            self._bytes += delta.links.nbytes + sum(a.logs.entries.nbytes for a in events.admitted)
             items, additions = rows.grouped(delta.links)
             bounds = np.searchsorted(items % SHARDS, np.arange(SHARDS + 1)).tolist()
             item_list, packed = items.tolist(), additions.packed()
@@ -111,7 +131,7 @@ class Ingest:
         return overgrown, self._store.counts.add_acts(last_moves, acts, tallies)
 
     def _weighting(self) -> Weighting:
-        ratings = self._store.read()[0].ratings
+        ratings = self._store.state().ratings
         weighting = Weighting.of(self._settings, self._store.types.names, ratings)
         if ratings and weighting.scale != self._scale:
             self._scale = weighting.scale
@@ -136,10 +156,12 @@ class _Events:
                 messages += valid
                 facts = np.empty((5, len(chunk.offsets)), np.int64)
                 facts[0], facts[1], facts[2] = number, np.arange(len(chunk.offsets)), chunk.offsets
-                facts[3], facts[4] = chunk.partition, chunk.times
+                facts[3], facts[4] = first_position(chunk.source), chunk.times
                 columns.append(facts if len(valid) == len(chunk.offsets) else facts[:, indices])
-        self._chunks, self._indices, self._offsets, partitions, times = np.hstack(columns)
-        arrivals = to_records(store, messages, partitions << OFFSET_BITS | self._offsets, times)
+        self._chunks, self._indices, self._offsets, firsts, times = np.hstack(columns)
+        positions = firsts + self._offsets
+        arrivals = to_records(messages, positions, times, store.items.assign, store.types.assign)
+        add_segments(arrivals, messages, store.profiles.read(arrivals.users))
         self._verdicts, self.admitted = admission.admit(store, arrivals)
 
     def tally(self, applied: Array, tallies: Tallies) -> None:
@@ -152,7 +174,10 @@ class _Events:
     def delta(self, starts: Array, weighting: Weighting) -> counting.Delta:
         """What the events at or past these offsets add."""
         due = np.append(self._offsets >= starts[self._chunks], False)  # -1 is no event
-        deltas = [counting.delta(a.logs, due[a.events], weighting) for a in self.admitted]
+        deltas = [
+            counting.delta(a.logs, short_hashes(a.users), due[a.events], weighting)
+            for a in self.admitted
+        ]
         if len(deltas) == 1:
             return deltas[0]
         deltas.append(counting.Delta(np.empty(0, ACT), np.empty(0, counting.LINK)))

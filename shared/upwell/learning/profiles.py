@@ -9,8 +9,6 @@ from upwell.learning.decoding import Decoded
 from upwell.messages import ID_FIELDS, Message, now_ms
 from upwell.store.store import Store
 
-# An `updated_at` further ahead than this is a mistake, and would block every later change.
-_MAX_SKEW_MS = 3_600_000
 _PAGE = 500
 
 Key = TypeVar("Key", contravariant=True)
@@ -30,7 +28,8 @@ def apply_changes(store: Store, decoded: Decoded) -> None:
         arrived = min(chunk.times[index], now) if chunk.times[index] > 0 else now
         time, name = message.get("updated_at"), message[ID_FIELDS[chunk.kind]]
         erases = chunk.kind == "users" and message.get("deleted")
-        if time is None or time > arrived + _MAX_SKEW_MS or erases:
+        # A time in the future would outrank every change until then, a deletion too.
+        if time is None or time > arrived or erases:
             time = arrived
         changes.setdefault(name, []).append(((time, chunk.offsets[index]), message))
         if erases:

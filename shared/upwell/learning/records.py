@@ -1,5 +1,6 @@
 """Turns validated events into log records."""
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,13 +8,17 @@ import orjson
 from xxhash import xxh3_64_intdigest, xxh32_intdigest
 
 from upwell.arrays import Array, Items
+from upwell.documents import current
+from upwell.learning.segments import joined, segments_of
 from upwell.messages import Message, now_ms, owner_of
 from upwell.store import layout
-from upwell.store.store import Store
 
 _IN_RECORD = frozenset({"user_id", "item_id", "type", "timestamp", "value"})
 _BUILT_IN_CODES = {name: code for code, name in enumerate(layout.BUILT_IN_TYPES)}
 _UNSTAMPED = np.iinfo(np.int64).min
+
+
+Assign = Callable[[Sequence[str]], Items]  # from names to dense ids
 
 
 class Arrivals(NamedTuple):
@@ -31,11 +36,13 @@ def nameless_event_id(bus_time: int, position: int) -> str:
     return f"bus-{bus_time}-{position}"
 
 
-def to_records(store: Store, events: list[Message], positions: Array, bus_times: Array) -> Arrivals:
+def to_records(
+    events: list[Message], positions: Array, bus_times: Array, item_ids: Assign, type_ids: Assign
+) -> Arrivals:
     records = np.zeros(len(events), layout.RECORD)
     records["position"] = positions
-    records["item"] = store.items.assign([event["item_id"] for event in events])
-    records["type"] = _type_codes(store, [event["type"] for event in events])
+    records["item"] = item_ids([event["item_id"] for event in events])
+    records["type"] = _type_codes(type_ids, [event["type"] for event in events])
     values = np.array([event.get("value", np.nan) for event in events], np.float64)
     records["value"] = values
 
@@ -92,9 +99,24 @@ def to_records(store: Store, events: list[Message], positions: Array, bus_times:
     return Arrivals(list(users), np.array(owners, np.int32), records, claimed, notes)
 
 
-def _type_codes(store: Store, names: list[str]) -> list[int]:
+def add_segments(arrivals: Arrivals, events: list[Message], profiles: list[bytes]) -> None:
+    """Note what is known now of each event's circumstances. `profiles` are its users' documents."""
+    own = [
+        segments_of(current(document).get("attributes")) if document else ()
+        for document in profiles
+    ]
+    packed = np.array([joined((), segments) if segments else 0 for segments in own], np.uint64)
+    packed = packed[arrivals.owners]
+    owners = arrivals.owners.tolist()
+    for index in arrivals.notes:
+        if context := events[index].get("context"):
+            packed[index] = joined(segments_of(context), own[owners[index]])
+    arrivals.records["segments"] = packed
+
+
+def _type_codes(type_ids: Assign, names: list[str]) -> list[int]:
     configured = sorted(set(names).difference(_BUILT_IN_CODES))
-    codes = (store.types.assign(configured) + len(_BUILT_IN_CODES)).tolist()
+    codes = (type_ids(configured) + len(_BUILT_IN_CODES)).tolist()
     return list(
         map((_BUILT_IN_CODES | dict(zip(configured, codes, strict=True))).__getitem__, names)
     )

@@ -12,6 +12,7 @@ from upwell.store.layout import PAIR, ROW_HEADER, SHARDS, Runs
 
 STRONGEST, HOTTEST = 128, 32
 ROW_LIMIT = 2 * (STRONGEST + HOTTEST)
+_random = np.random.default_rng()
 _WORTH_SUMMING = 24  # a shorter addition to a row has few repeats
 _RESIDUE = 1e-5  # what rounding leaves of a pair that was taken back, relative to its parts
 
@@ -23,7 +24,7 @@ def grouped(links: Array) -> tuple[Items, Runs]:
 
 
 def compacted(rows: Runs) -> Runs:
-    tokens = np.random.default_rng().random((len(rows.starts) - 1, 2), np.float32)
+    tokens = _random.random((len(rows.starts) - 1, 2), np.float32)
     return Runs(*_compact(*rows, tokens))
 
 

@@ -10,7 +10,8 @@ from upwell.settings import Settings
 from upwell.store.layout import BUILT_IN_TYPES, BUY, IMPRESSION, RATE, RETURN
 
 COUNTED_REPEATS = 3  # of one type on one item, each worth half the one before
-_DELIBERATE = 2.0  # an act of this weight overrules an earlier dislike; a view does not
+# These overrule an earlier dislike. A view does not, nor a comment or share, which may be angry.
+_APPROVALS = tuple(map(BUILT_IN_TYPES.index, ("like", "bookmark", "cart", "buy", "rate")))
 _MAX_QUANTITY_EFFECT = 2.0
 
 
@@ -103,7 +104,7 @@ def strengths(
             repeats[first_of_type[at]] += 1
         if weight < 0:
             latest[item, 1] = at
-        elif weight >= _DELIBERATE or (weight > 0 and record["type"] == RATE):
+        elif weight > 0 and record["type"] in _APPROVALS:
             latest[item, 1] = -1
 
     for at in range(count):
@@ -120,14 +121,14 @@ def strengths(
 def acted_on(
     log: Array, weights: Scores, scale: tuple[float, float]
 ) -> tuple[Items, Scores, Array]:
-    """Each item acted on, most recent first, with its signed weight and its last act's time."""
+    """Each item acted on, most recent first, with its signed weight and its last act's index."""
     order = time_order(log)
     strength, first = strengths(log, order, weights, scale)
     totals = np.zeros(len(log), np.float32)
     for at in range(len(log)):
         totals[first[at]] += strength[at]
     items, item_weights = np.empty(len(log), np.int32), np.empty(len(log), np.float32)
-    times = np.empty(len(log), np.int64)
+    last_acts = np.empty(len(log), np.int64)
     listed: Mask = np.zeros(len(log), np.bool_)
     count = 0
     for at in range(len(log) - 1, -1, -1):
@@ -135,24 +136,39 @@ def acted_on(
         if record["type"] != IMPRESSION and not listed[first[at]]:
             listed[first[at]] = True
             items[count], item_weights[count] = record["item"], totals[first[at]]
-            times[count] = record["time"]
+            last_acts[count] = order[at]
             count += 1
-    return items[:count], item_weights[:count], times[:count]
+    return items[:count], item_weights[:count], last_acts[:count]
+
+
+@kernel
+def own_weights(records: Array, weights: Scores, scale: tuple[float, float]) -> Scores:
+    """What each record says by itself."""
+    said = np.empty(len(records), np.float32)
+    for at in range(len(records)):
+        said[at] = _weight(records[at], weights, scale)
+    return said
 
 
 @kernel
 def interactions(
-    records: Array, starts: Array, weights: Scores, scale: tuple[float, float]
-) -> tuple[Array, Items, Scores]:
-    """Many logs as a users-by-items CSR matrix of signed weights, with no zeros."""
-    row_starts = np.zeros(len(starts), np.int64)
+    records: Array, starts: Array, ends: Array, weights: Scores, scale: tuple[float, float]
+) -> tuple[Array, Items, Scores, Array]:
+    """Logs as a users-by-items CSR matrix of signed weights, and each entry's last tick.
+
+    It has no zeros and no empty rows, and a row's most recent item comes first.
+    """
+    row_starts, ticks = np.zeros(len(starts) + 1, np.int64), np.empty(len(records), np.int64)
     items, values = np.empty(len(records), np.int32), np.empty(len(records), np.float32)
-    count = 0
-    for user in range(len(starts) - 1):
-        own, own_weights, _ = acted_on(records[starts[user] : starts[user + 1]], weights, scale)
+    count = rows = 0
+    for user in range(len(starts)):
+        log = records[starts[user] : ends[user]]
+        own, signed, last_acts = acted_on(log, weights, scale)
         for at in range(len(own)):
-            if own_weights[at] != 0:
-                items[count], values[count] = own[at], own_weights[at]
-                count += 1
-        row_starts[user + 1] = count
-    return row_starts, items[:count], values[:count]
+            if signed[at] != 0:
+                items[count], values[count] = own[at], signed[at]
+                ticks[count], count = log[last_acts[at]]["tick"], count + 1
+        if count > row_starts[rows]:
+            rows += 1
+            row_starts[rows] = count
+    return row_starts[: rows + 1], items[:count], values[:count], ticks[:count]

@@ -1,77 +1,45 @@
-"""Refreshes the models from what is stored."""
+"""One refresh: every model, then the switch. No I/O, so an evaluation runs it too."""
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
-import numpy as np
-
-from upwell.documents import current, is_live
-from upwell.learning.taste import Weighting, interactions
-from upwell.messages import KINDS, Message, now_ms
+from upwell.arrays import Arrays
+from upwell.learning.eventlog import Catalogue, EventLog
+from upwell.learning.taste import Weighting
+from upwell.learning.tuning import learn_switch
+from upwell.mirror.scene import Scene, model_from
 from upwell.settings import Settings
-from upwell.signals.base import Interactions, TrainingData
-from upwell.signals.registry import MODELS, model_module
-from upwell.store.layout import RECORD, Runs
-from upwell.store.lease import Lease
-from upwell.store.store import State, Store
+from upwell.signals.registry import PUBLISHED, SWITCH, model_module
 
 log = logging.getLogger(__name__)
 
 
-def refresh(store: Store, settings: Settings, lease: Lease) -> list[str]:
-    """Fit and publish each model. Returns those that failed, whose last versions stay."""
-    seen = messages_seen(store)
-    facts = {"catalogue": int(store.read()[0].catalogue or 0)}
-    data, failed = training_data(store, settings), []
-    mark, manifests = store.items.mark, store.snapshots.manifests()
-    for name in MODELS:
-        started = time.monotonic()
+def fitted(
+    events: EventLog,
+    weighting: Weighting,
+    item_count: int,
+    catalogue: Catalogue,
+    settings: Settings,
+    last: Callable[[str], Arrays | None],
+    names: Sequence[str] = PUBLISHED,
+) -> Iterator[tuple[str, Arrays | Exception]]:
+    """Each model that has something to learn, or why it failed. `last` gives the one in service."""
+    data = events.training_data(len(events), weighting, item_count, catalogue)
+    for name in names:
+        started, result = time.monotonic(), None
         try:
-            last = manifests.get(name)
-            usable = last and store.items.holds(last.items_mark.encode())
-            previous = store.snapshots.load(last) if last and usable else None
-            if (arrays := model_module(name).fit(data, settings, previous)) is not None:
-                store.snapshots.save(name, arrays, mark, facts, lease)
-                log.info("Refreshed %s in %.1f s", name, time.monotonic() - started)
-        except Exception:
-            log.exception("Could not refresh %s; its last version stays in service", name)
-            failed.append(name)
-    store.record_refresh(seen | {"time": now_ms(), "failed": len(failed)})
-    return failed
-
-
-def messages_seen(store: Store) -> dict[str, int]:
-    tally = store.counts.tally()
-    return {kind: tally.get(kind, 0) for kind in KINDS}
-
-
-def training_data(store: Store, settings: Settings) -> TrainingData:
-    """The logs of the most recently active users, up to `training_events`."""
-    lengths, items, weights = [np.zeros(1, np.int64)], [], []
-    budget = settings.training_events
-    for page in store.logs.scan(with_notes=False):
-        logs = Runs.of([history.log for history in page], RECORD)
-        weighting = _weighting(store, settings, store.read()[0])
-        starts, page_items, page_weights = interactions(*logs, *weighting)
-        lengths.append(np.diff(starts))
-        items.append(page_items)
-        weights.append(page_weights)
-        if (budget := budget - len(logs.entries)) <= 0:
-            break
-    matrix = Interactions(
-        np.concatenate(lengths).cumsum(), np.concatenate(items), np.concatenate(weights)
-    )
-    item_count = len(store.items.names)
-
-    def catalogue() -> Iterator[tuple[int, Message]]:
-        for item, document in store.catalogue.scan(range(item_count)):
-            if is_live(fields := current(document)):
-                yield item, fields
-
-    return TrainingData(item_count, matrix, catalogue)
-
-
-def _weighting(store: Store, settings: Settings, state: State) -> Weighting:
-    store.catch_up_names(state)
-    return Weighting.of(settings, store.types.names, state.ratings)
+            if name != SWITCH:
+                result = model_module(name).fit(data, settings, last(name))
+            elif settings.learn_switch:
+                scene = Scene(settings)
+                scene.weighting = weighting
+                for needed in ("content", SWITCH):
+                    if arrays := last(needed):
+                        scene.install(needed, model_from(needed, arrays))
+                result = learn_switch(events, scene, data)
+        except Exception as error:
+            yield name, error
+        if result is not None:
+            log.info("Fitted %s in %.1f s", name, time.monotonic() - started)
+            yield name, result

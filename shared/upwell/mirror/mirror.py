@@ -1,19 +1,19 @@
-"""Everything that a list is made from, other than the user's log and the co-occurrence rows."""
+"""Keeps a Scene current from Redis."""
 
 import time
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from upwell.documents import current, is_live
 from upwell.learning.taste import Weighting
-from upwell.mirror.catalogue import Catalogue
-from upwell.mirror.popularity import Popularity, followed
+from upwell.mirror.popularity import followed
+from upwell.mirror.scene import Scene, model_from
 from upwell.settings import Settings
-from upwell.signals import content, cooccurrence, trending
-from upwell.signals.base import Signal, exercise
-from upwell.signals.registry import MODELS, model_module
+from upwell.signals import content
+from upwell.signals.base import exercise
+from upwell.signals.registry import MODELS, PUBLISHED
 from upwell.store.snapshots import Manifest
 from upwell.store.store import State, Store
 
@@ -23,7 +23,7 @@ _CONTENT_SECONDS = 0.02  # spent on changed items' text at a time; a bulk import
 class LoadedModel(NamedTuple):
     name: str
     manifest: Manifest
-    signal: Signal
+    model: Any
 
 
 class Mirror:
@@ -35,15 +35,10 @@ class Mirror:
         self._forget()
 
     def _forget(self) -> None:
-        self._state: State | None = None
-        self.catalogue = Catalogue(declared_only=self.settings.require_catalogue)
-        self.weighting = Weighting.of(self.settings, [], b"")
+        self.scene = Scene(self.settings, self.store.counts.rows)
         self.versions: dict[str, str] = {}
-        self.rows: dict[int, bytes] = {}  # those that the requests in hand need
-        self._content = content.Model(content.empty())
+        self._state: State | None = None
         self._unread_text: dict[int, None] = {}
-        self.signals: dict[str, Signal] = {"content": self._content}
-        self._use(Popularity())
 
     def catch_up(self, state: State) -> None:
         """Reflect everything that was applied before `state` was read."""
@@ -57,46 +52,39 @@ class Mirror:
         """The slow half of a model swap."""
         loaded = []
         for name, manifest in self.store.snapshots.manifests().items():
-            is_new = name in MODELS and self.versions.get(name) != manifest.version
+            is_new = name in PUBLISHED and self.versions.get(name) != manifest.version
             if is_new and self.store.items.holds(manifest.items_mark.encode()):
-                signal = model_module(name).Model(self.store.snapshots.load(manifest))
-                exercise(signal, np.linspace(0, self.catalogue.count, 500, dtype=np.int32))
-                loaded.append(LoadedModel(name, manifest, signal))
+                model = model_from(name, self.store.snapshots.load(manifest))
+                if name in MODELS:
+                    exercise(model, np.linspace(0, self.scene.catalogue.count, 500, dtype=np.int32))
+                loaded.append(LoadedModel(name, manifest, model))
         return loaded
 
     def install(self, models: Iterable[LoadedModel]) -> None:
-        for name, manifest, signal in models:
-            if isinstance(signal, content.Model):
-                changed, _ = self._changed_items(
-                    manifest.facts["catalogue"], self.catalogue.position
-                )
-                self._content, self._unread_text = signal, changed
-            self.signals[name] = signal
+        for name, manifest, model in models:
+            self.scene.install(name, model)
             self.versions = self.versions | {name: manifest.version}
+            if name == "content":
+                fitted_at = manifest.facts["catalogue"]
+                self._unread_text, _ = self._changed_items(fitted_at, self.scene.catalogue.position)
         self._read_text()
-
-    def _use(self, popularity: Popularity) -> None:
-        self.popularity = popularity
-        self.signals |= trending.signals(popularity) | cooccurrence.signals(self.rows, popularity)
 
     def _follow(self, state: State) -> None:
         store, position = self.store, int(state.catalogue or 0)
-        went_back = self._state is not None and position < int(self._state.catalogue or 0)
-        if not store.catch_up_names(state) or went_back:
+        if not store.catch_up_names(state) or position < self.scene.catalogue.position:
             self._forget()
-        self.weighting = Weighting.of(self.settings, store.types.names, state.ratings)
-        popularity = followed(store, self.popularity, int(state.popularity or 0))
-        if popularity is not self.popularity:
-            self._use(popularity)
-        changed, complete = self._changed_items(self.catalogue.position, position)
-        count = len(store.items.names)
-        self.popularity.make_room(count)
-        self.catalogue.make_room(count)
-        if not complete:
-            self.catalogue.update(store.catalogue.scan(range(count)))
-        elif changed:
-            self.catalogue.update(store.catalogue.scan(list(changed)))
-        self.catalogue.position = position
+        scene, count = self.scene, len(store.items.names)
+        scene.weighting = Weighting.of(self.settings, store.types.names, state.ratings)
+        popularity = followed(store, scene.popularity, int(state.popularity or 0))
+        if popularity is not scene.popularity:
+            scene.use(popularity)
+        scene.make_room(count)
+        changed, complete = self._changed_items(scene.catalogue.position, position)
+        if changed or not complete:
+            scene.catalogue.update(
+                store.catalogue.scan(list(changed) if complete else range(count))
+            )
+        scene.catalogue.position = position
         self._unread_text |= changed
 
     def _changed_items(self, since: int, until: int) -> tuple[dict[int, None], bool]:
@@ -118,5 +106,5 @@ class Mirror:
             items = [item for item, _ in zip(reversed(unread), range(64), strict=False)]
             for item, document in zip(items, self.store.catalogue.read(items), strict=True):
                 fields = current(document)
-                self._content.update(item, fields if is_live(fields) else None)
+                self.scene.content.update(item, fields if is_live(fields) else None)
                 del unread[item]

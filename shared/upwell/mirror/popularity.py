@@ -2,15 +2,17 @@
 
 import numpy as np
 
-from upwell.arrays import Array, Arrays, Items, grown, kernel
+from upwell.arrays import Array, Arrays, grown, kernel
 from upwell.errors import UnavailableError
+from upwell.mirror.recent import Recent
 from upwell.store.layout import ACT, unpack
 from upwell.store.store import Store
 
 HALF_LIVES = np.array([2.0**p for p in (5, 7, 9, 11, 13, 15, 17, 20, 23, 26)] + [np.inf])  # ticks
+FIRST_TICK, LAST_TICK, FIRST_TIME = range(3)
 _MAX_DOUBLINGS = 800  # a float64 holds 1,023
 _SNAPSHOT = "popularity"
-_MIN_UNSAVED_BYTES = 1 << 20
+_MIN_UNSAVED_BYTES = 4 << 20
 
 
 class Popularity:
@@ -22,44 +24,40 @@ class Popularity:
         arrays = arrays or {}
         self.values = arrays.get("values", np.zeros((0, len(HALF_LIVES))))  # (items, half-lives)
         self._landmarks = arrays.get("landmarks", np.zeros(len(HALF_LIVES)))
-        self.now = int(arrays.get("now", [0])[0])
+        self._totals = self.values.sum(axis=0)
+        self.dates = arrays.get(
+            "dates", np.zeros((0, 3), np.int64)
+        )  # by item; 0 until its first act
+        self.now, self.time = arrays.get("now", np.zeros(2, np.int64)).tolist()  # of the latest act
+        self.recent = Recent(arrays.get("recent"))
         self.position = position  # on the feed
-        self.acts_seen = 0
-        self._recent: list[Items] = []
-        self._recent_count = 0
 
     def arrays(self) -> Arrays:
-        return {"values": self.values, "landmarks": self._landmarks, "now": np.array([self.now])}
+        return {
+            "values": self.values,
+            "landmarks": self._landmarks,
+            "dates": self.dates,
+            "now": np.array([self.now, self.time]),
+            "recent": self.recent.held(),
+        }
 
     def make_room(self, item_count: int) -> None:
         self.values = grown(self.values, item_count)
+        self.dates = grown(self.dates, item_count)
+        self.recent.make_room(item_count)
 
     def add(self, acts: Array) -> None:
         if not len(acts):
             return
-        items = np.ascontiguousarray(acts["item"])
-        self.make_room(int(items.max()) + 1)
+        self.make_room(int(acts["item"].max()) + 1)
         self.now = max(self.now, int(acts["tick"].max()))
-        _add(self.values, self._landmarks, self.now, acts)
-        self.acts_seen += len(acts)
-        self._recent.append(items)
-        self._recent_count += len(items)
-        while self._recent and self._recent_count > self.memory:
-            self._recent_count -= len(self._recent.pop(0))
+        self.time = max(self.time, int(acts["time"].max()))
+        _add(self.values, self.dates, self._totals, self._landmarks, self.now, acts)
+        self.recent.add(acts)
 
-    @property
-    def memory(self) -> int:
-        return max(4096, len(self.values) // 16)
-
-    def touched_since(self, acts_seen: int) -> Items | None:
-        """The items of the acts since then, or None if that was too long ago."""
-        wanted, parts = self.acts_seen - acts_seen, [np.empty(0, np.int32)]
-        for part in reversed(self._recent):
-            if wanted <= 0:
-                break
-            parts.append(part)
-            wanted -= len(part)
-        return None if wanted > 0 else np.concatenate(parts)
+    def shares(self) -> Array:
+        """`values * shares()` is each item's share of all activity."""
+        return np.asarray(1 / np.maximum(self._totals, 1e-300))
 
     def decay(self) -> Array:
         return np.asarray(np.exp2((self._landmarks - self.now) / HALF_LIVES))
@@ -93,7 +91,7 @@ def save_popularity(store: Store, unsaved_bytes: int) -> None:
         return
     with lease.kept():
         last = store.snapshots.manifests().get(_SNAPSHOT)
-        popularity = followed(store, None, int(store.read()[0].popularity or 0))
+        popularity = followed(store, None, int(store.state().popularity or 0))
         facts = {"position": popularity.position}
         store.snapshots.save(_SNAPSHOT, popularity.arrays(), store.items.mark, facts, lease)
         store.popularity_saved(unsaved_bytes)
@@ -111,17 +109,25 @@ def _follow(store: Store, popularity: Popularity, position: int) -> bool:
 
 
 @kernel
-def _add(values: Array, landmarks: Array, now: int, acts: Array) -> None:
+def _add(
+    values: Array, dates: Array, totals: Array, landmarks: Array, now: int, acts: Array
+) -> None:
     for rung in range(len(HALF_LIVES)):
         doublings = (now - landmarks[rung]) / HALF_LIVES[rung]
         if doublings > _MAX_DOUBLINGS:
             landmarks[rung], factor = now, np.exp2(-doublings)
+            totals[rung] *= factor
             for item in range(len(values)):
                 value = values[item, rung] * factor
                 values[item, rung] = value if value > 1e-290 else 0  # denormals are slow
     for act in acts:
+        own, tick = dates[act["item"]], max(act["tick"], 1)
+        if own[FIRST_TICK] == 0 or tick < own[FIRST_TICK]:
+            own[FIRST_TICK], own[FIRST_TIME] = tick, act["time"]
+        own[LAST_TICK] = max(own[LAST_TICK], tick)
         for rung in range(len(HALF_LIVES)):
             gain = act["weight"] * np.exp2((act["tick"] - landmarks[rung]) / HALF_LIVES[rung])
+            totals[rung] += gain
             total = values[act["item"], rung] + gain
             # Taking back all of a float32 weight may leave a trace of it.
             values[act["item"], rung] = total if abs(total) > 1e-6 * abs(gain) else 0

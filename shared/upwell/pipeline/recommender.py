@@ -1,129 +1,86 @@
-"""The request path: read, switch, gather, score, select."""
+"""The request path: read the user, say what is allowed, rank by a strategy, reply."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from upwell.arrays import Array, Items, Mask, Scores, best, distinct, kernel
+from upwell.arrays import Items
 from upwell.documents import current
 from upwell.errors import InvalidInputError, NotReadyError, UpwellError
+from upwell.learning.segments import of_profile
 from upwell.messages import now_ms, with_readable_times
 from upwell.mirror.mirror import Mirror
-from upwell.pipeline import switch
-from upwell.pipeline.subject import Subject, subject_of
+from upwell.pipeline import strategies
+from upwell.pipeline.stages import Ranked, Turn, leaving_out
+from upwell.pipeline.subject import RECENT, Subject, subject_of
 from upwell.queries import Query, Recommendations
 from upwell.signals.cooccurrence import DEPTH
-from upwell.signals.registry import MODELS
-
-_SPARE_CANDIDATES = 20
+from upwell.store.layout import RECORD, unpack
+from upwell.store.users import short_hash
 
 
 def recommend(mirror: Mirror, queries: Sequence[Query]) -> list[Recommendations | UpwellError]:
     """Answer several queries with the same two round trips. A bad one fails alone."""
     users = [query.user_id for query in queries if query.user_id]
-    state, logs = mirror.store.read(users)
+    state, logs, profiles = mirror.store.read(users)
     mirror.catch_up(state)
-    log_of = dict(zip(users, logs, strict=True))
-    subjects = [
-        subject_of(mirror, query, log_of.get(query.user_id or "", b"")) for query in queries
-    ]
-    items = list({item for subject in subjects for item in subject.taste.items[:DEPTH].tolist()})
-    mirror.rows.clear()
-    mirror.rows.update(zip(items, mirror.store.counts.rows(items), strict=True))
+    held = dict(zip(users, zip(logs, profiles, strict=True), strict=True))
+    subjects = [_subject(mirror, q, *held.get(q.user_id or "", (b"", b""))) for q in queries]
+    mirror.scene.rows.clear()
+    if subjects:
+        mirror.scene.fetch_rows(np.concatenate([s.tastes[RECENT].items[:DEPTH] for s in subjects]))
 
     answers: list[Recommendations | UpwellError] = []
     for query, subject in zip(queries, subjects, strict=True):
         try:
-            answers.append(_answer(mirror, query, subject))
+            answers.append(_reply(mirror, query, _ranked(mirror, query, subject)))
         except (InvalidInputError, NotReadyError) as error:
             answers.append(error)
     return answers
 
 
-def strategies(mirror: Mirror) -> dict[str, bool]:
-    """Every name that `strategy` takes, and whether it is ready."""
-    return dict.fromkeys(MODELS, False) | dict.fromkeys(mirror.signals, True)
+def _subject(mirror: Mirror, query: Query, log: bytes, profile: bytes) -> Subject:
+    user = short_hash(query.user_id) if query.user_id else 0
+    segments = of_profile(profile, query.context) if query.context or not log else 0
+    anchors = _known(mirror, query.items[::-1])
+    return subject_of(mirror.scene, unpack(log, RECORD), user, segments, anchors)
 
 
-def _answer(mirror: Mirror, query: Query, subject: Subject) -> Recommendations:
-    names = (_checked(mirror, query.strategy), "trending") if query.strategy else switch.SIGNALS
-    asked = _encoded(mirror, names, subject)
+def _ranked(mirror: Mirror, query: Query, subject: Subject) -> Ranked:
+    scene, left_out = mirror.scene, subject.acted_on
     if query.strategy:
-        branch = query.strategy if query.strategy in asked else "trending"
-        shares = {"trending": 1e-6, branch: 1.0}
-    else:
-        shares = switch.BRANCHES[branch := switch.choose(subject, asked)]
-    signals = [
-        (mirror.signals[name], asked[name], shares[name]) for name in shares if name in asked
-    ]
-
-    allowed = mirror.catalogue.eligible(now_ms(), tuple(query.category))
-    put_back = _leave_out(allowed, subject.left_out)
-    try:
-        count = query.n + _SPARE_CANDIDATES
-        proposals = [signal.propose(encoded, allowed, count) for signal, encoded, _ in signals]
-    finally:
-        allowed[put_back] = True
-    candidates = distinct(np.concatenate(proposals))
-    total = np.zeros(len(candidates), np.float32)
-    for signal, encoded, share in signals:
-        _add_scaled(total, signal.score(encoded, candidates), share)
-    chosen = best(np.arange(len(candidates), dtype=np.int32), total, query.n)
-    return _reply(mirror, query, branch, candidates[chosen], total[chosen])
+        strategies.check(scene, query.strategy)
+    if query.exclude:
+        left_out = np.concatenate([left_out, _known(mirror, query.exclude)])
+    allowed = scene.catalogue.eligible(now_ms(), tuple(query.category))
+    with leaving_out(allowed, left_out):
+        turn = Turn(scene, subject, allowed, query.n)
+        return strategies.rank(turn, query.strategy or scene.settings.strategy)
 
 
-def _checked(mirror: Mirror, name: str) -> str:
-    if name in mirror.signals:
-        return name
-    if name in MODELS:
-        raise NotReadyError(f"{name} has no model yet: the worker fits one once there are events")
-    raise InvalidInputError("strategy", f"must be one of {', '.join(sorted(strategies(mirror)))}")
+def _known(mirror: Mirror, names: list[str]) -> Items:
+    ids = mirror.store.items.ids
+    return np.array([ids[name] for name in dict.fromkeys(names) if name in ids], np.int32)
 
 
-def _encoded(mirror: Mirror, names: Sequence[str], subject: Subject) -> Mapping[str, Any]:
-    found = ((n, mirror.signals[n].encode(subject.taste)) for n in names if n in mirror.signals)
-    return {name: encoded for name, encoded in found if encoded is not None}
-
-
-def _reply(
-    mirror: Mirror, query: Query, branch: str, items: Items, scores: Scores
-) -> Recommendations:
-    names, ids = mirror.store.items.names, items.tolist()
+def _reply(mirror: Mirror, query: Query, ranked: Ranked) -> Recommendations:
+    names, ids = mirror.store.items.names, ranked.items.tolist()
+    scores = ranked.scores.astype(np.float64).round(6).tolist()
     listed: list[Any] = [
-        {"item_id": names[item], "score": score}
-        for item, score in zip(ids, scores.astype(np.float64).round(6).tolist(), strict=True)
+        {"item_id": names[item], "score": score} for item, score in zip(ids, scores, strict=True)
     ]
+    for entry, shelf in zip(listed, ranked.shelves or (), strict=False):
+        entry["shelf"] = shelf
     if query.fields:
-        wanted = [name.strip() for name in query.fields.split(",")]
         for entry, document in zip(listed, mirror.store.catalogue.read(ids), strict=True):
             fields = with_readable_times(current(document))
             fields = fields.get("attributes", {}) | fields
-            entry |= {name: fields[name] for name in wanted if name in fields and name not in entry}
+            entry |= {n: fields[n] for n in query.fields if n in fields and n not in entry}
     return {
         "recommendation_id": secrets.token_hex(12),
-        "strategy": branch,
+        "strategy": ranked.branch,
         "next_cursor": None,
         "items": listed,
     }
-
-
-@kernel
-def _leave_out(allowed: Mask, items: Items) -> Array:
-    """Returns the items that had been allowed."""
-    changed, count = np.empty(len(items), np.int64), 0
-    for item in items:
-        if item < len(allowed) and allowed[item]:
-            allowed[item], changed[count], count = False, item, count + 1
-    return changed[:count]
-
-
-@kernel
-def _add_scaled(total: Scores, scores: Scores, share: float) -> None:
-    """Signals have their own units, so each is scaled to at most `share`."""
-    largest = np.float32(1e-30)
-    for score in scores:
-        largest = max(largest, abs(score))
-    for at in range(len(total)):
-        total[at] += share * (scores[at] / largest)

@@ -2,21 +2,25 @@
 
 import numpy as np
 
-from upwell.mirror.mirror import Mirror
-from upwell.mirror.popularity import Popularity
-from upwell.pipeline.recommender import recommend
-from upwell.queries import Query
-from upwell.signals import content, cooccurrence
-from upwell.signals.base import exercise
-from upwell.store.layout import ACT, PAIR
+from upwell.mirror.scene import Scene
+from upwell.pipeline import strategies
+from upwell.pipeline.features import SOURCES, facts_of, gathered
+from upwell.pipeline.stages import Turn, leaving_out
+from upwell.pipeline.subject import subject_of
+from upwell.settings import Settings
+from upwell.signals import switch
+from upwell.store.layout import ACT, PAIR, RECORD
 
 
-def warm(mirror: Mirror) -> None:
-    popularity = Popularity()
-    popularity.add(np.zeros(1, ACT))
-    text = content.Model(content.empty())
-    text.update(0, {"title": "warm"})
-    rows = {0: np.array([(0, 1, 1)], PAIR).tobytes()}
-    for signal in (text, *cooccurrence.signals(rows, popularity).values()):
-        exercise(signal, np.zeros(1, np.int32))
-    recommend(mirror, [Query()])
+def warm(settings: Settings) -> None:
+    scene, acts = Scene(settings), np.zeros(2, ACT)
+    acts["item"], acts["weight"], acts["segments"] = (0, 1), 1, 1
+    scene.make_room(2)
+    scene.popularity.add(acts)
+    scene.content.update(0, {"title": "warm"})
+    scene.rows[0] = np.array([(4, 1, 1)], PAIR).tobytes()
+    subject, allowed = subject_of(scene, np.zeros(1, RECORD), 1, 1), np.ones(2, np.bool_)
+    with leaving_out(allowed, subject.acted_on):
+        turn = Turn(scene, subject, allowed, 1)
+        strategies.rank(turn, strategies.RULES)
+        switch.warm(facts_of(subject), gathered(turn, list(SOURCES.values())).columns)

@@ -55,7 +55,9 @@ class Model:
     def encode(self, taste: Taste) -> Query | None:
         """The vector that training would give a user with this taste."""
         index = self._index
-        vector, known, liked = fold_in(*taste, self._confidence, index.vectors, index.rows)
+        vector, known, liked = fold_in(
+            taste.items, taste.weights, self._confidence, index.vectors, index.rows
+        )
         return Query(vector, liked > 0) if known else None
 
     def propose(self, query: Query, allowed: Mask, count: int) -> Items:

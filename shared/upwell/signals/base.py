@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -15,6 +15,9 @@ class Taste(NamedTuple):
 
     items: Items
     weights: Scores
+    user: int = 0  # the short hash
+    segments: int = 0  # packed as in a record
+    last_tick: int = 0  # of the user's latest act
 
 
 class Signal(Protocol):
@@ -30,6 +33,14 @@ class Signal(Protocol):
         """A score for each of these distinct items: higher is better, and 0 is no opinion."""
 
 
+@runtime_checkable
+class Detailed(Protocol):
+    """A signal that offers the learned switch more than its score."""
+
+    def details(self, query: Any, items: Items) -> Array:
+        """float32 (details, items)."""
+
+
 class Interactions(NamedTuple):
     """Users by items in CSR form: each user's signed weight for each distinct item, never 0."""
 
@@ -43,6 +54,7 @@ class TrainingData:
     item_count: int
     interactions: Interactions
     catalogue: Callable[[], Iterable[tuple[int, Message]]]  # each declared item, by dense id
+    ages: Scores | None = None  # of each interaction, in ticks
 
 
 def exercise(signal: Signal, items: Items) -> None:

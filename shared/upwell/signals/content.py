@@ -141,7 +141,9 @@ class Model:
         self._written += 1
 
     def encode(self, taste: Taste) -> Profile | None:
-        profile = Profile(*profile_of(*taste, (self._places, *self._fitted, *self._ring)))
+        profile = Profile(
+            *profile_of(taste.items, taste.weights, (self._places, *self._fitted, *self._ring))
+        )
         return profile if len(profile.filled) else None
 
     def propose(self, query: Profile, allowed: Mask, count: int) -> Items:

@@ -8,7 +8,9 @@ from upwell.arrays import Arrays
 from upwell.settings import Settings
 from upwell.signals.base import Signal, TrainingData
 
-MODELS = ("als", "content")
+MODELS = ("als", "ease", "content")
+SWITCH = "switch"
+PUBLISHED = (*MODELS, SWITCH)
 
 
 class ModelModule(Protocol):
@@ -19,4 +21,4 @@ class ModelModule(Protocol):
 
 
 def model_module(name: str) -> ModelModule:
-    return cast(ModelModule, importlib.import_module(f"upwell.signals.{name}"))
+    return cast(ModelModule, importlib.import_module(f"upwell.signals.{name.replace('-', '_')}"))

@@ -4,21 +4,32 @@ The rate is averaged over the ladder of half-lives, which weighs an act by about
 has no time scale of its own, so it suits a busy site and a quiet one alike.
 """
 
+from typing import Any
+
 import numpy as np
 
 from upwell.arrays import Array, Items, Mask, Scores, best, distinct, kernel
-from upwell.mirror.popularity import HALF_LIVES, Popularity
+from upwell.mirror.popularity import FIRST_TICK, FIRST_TIME, HALF_LIVES, LAST_TICK, Popularity
+from upwell.mirror.recent import RING
 from upwell.signals.base import Signal, Taste
 
-_LEADERS = 512
+_ACTS_BETWEEN_SORTS = 2048
+_LEADERS = 384
 _SHORTEST_HALF_LIFE = 512  # over fewer events, a rate is mostly noise
+_OLDEST = 1_000_000  # ticks; the switch's replay is too short to tell greater ages apart
+_DETAILED_RUNGS = (0, 1, 2, 3, 4, 5, 6, 10)
+DETAILS = (
+    *(f"share {HALF_LIVES[rung]:g}" for rung in _DETAILED_RUNGS),
+    *("age", "idle", "minutes", "passed over"),
+)
+AGE_COLUMN = DETAILS.index("age")
 
 
 def signals(popularity: Popularity) -> dict[str, Signal]:
     rates = np.where(HALF_LIVES >= _SHORTEST_HALF_LIFE, _SHORTEST_HALF_LIFE / HALF_LIVES, 0)
     rates[-1] = rates[-2] / 8  # so that even the oldest backfill is in order
     return {
-        "trending": Ranking(popularity, rates),
+        "trending": Trending(popularity, rates),
         "popular": Ranking(popularity, np.isinf(HALF_LIVES).astype(np.float64)),
     }
 
@@ -37,7 +48,9 @@ class Ranking:
 
     def encode(self, taste: Taste) -> Array:
         popularity = self._popularity
-        if self._acts_ranked != popularity.acts_seen or len(self._order) != len(popularity.values):
+        if self._acts_ranked != popularity.recent.written or len(self._order) != len(
+            popularity.values
+        ):
             self._rank()
         return self._factors
 
@@ -52,19 +65,58 @@ class Ranking:
     def _rank(self) -> None:
         popularity = self._popularity
         values, self._factors = popularity.values, self._mix * popularity.decay()
-        touched = popularity.touched_since(self._acts_sorted)
-        if touched is None or len(self._order) != len(values):
+        recent = popularity.recent
+        patience = min(max(_ACTS_BETWEEN_SORTS, len(values) // 16), RING)
+        if recent.written - self._acts_sorted > patience or len(self._order) != len(values):
             self._order = self._sorted(np.arange(len(values), dtype=np.int32))
-            self._acts_sorted, touched = popularity.acts_seen, self._order[:0]
-        self._touched = distinct(touched)
+            self._acts_sorted = recent.written
+        self._touched = distinct(recent.items_since(self._acts_sorted))
         contenders = distinct(np.concatenate([self._order[: 2 * _LEADERS], self._touched]))
         self._leaders = self._sorted(contenders)[:_LEADERS]
-        self._acts_ranked = popularity.acts_seen
+        self._acts_ranked = popularity.recent.written
 
     def _sorted(self, items: Items) -> Items:
         # A score's bits sort as it does, and the id breaks ties alike in every process.
         scores = self.score(self._factors, items).view(np.int32).astype(np.int64)
         return (np.sort(-scores << 32 | items) & 0xFFFFFFFF).astype(np.int32)
+
+
+class Trending(Ranking):
+    """Its details are each half-life's share of all activity, and an item's ages."""
+
+    def encode(self, taste: Taste) -> Any:
+        self._last_tick = taste.last_tick
+        return super().encode(taste)
+
+    def details(self, query: Array, items: Items) -> Array:
+        known = self._popularity
+        return _details(
+            items, known.values, known.dates, known.shares(), known.now, known.time, self._last_tick
+        )
+
+
+@kernel
+def _details(
+    items: Items, values: Array, dates: Array, shares: Array, now: int, time: int, last_tick: int
+) -> Array:
+    found = np.zeros((len(_DETAILED_RUNGS) + 4, len(items)), np.float32)
+    for at in range(len(items)):
+        item = items[at]
+        for row in range(len(_DETAILED_RUNGS)):
+            rung = _DETAILED_RUNGS[row]
+            found[row, at] = max(values[item, rung] * shares[rung], 1e-12)
+        first, row = dates[item, FIRST_TICK], len(_DETAILED_RUNGS)
+        if first:
+            found[row, at] = min(now - first, _OLDEST)
+            found[row + 1, at] = min(now - dates[item, LAST_TICK], _OLDEST)
+            found[row + 2, at] = (
+                (time - dates[item, FIRST_TIME]) / 60_000 if now - first < _OLDEST else 1e7
+            )
+            # How long it had been around when the user was last here, and so had its chance.
+            found[row + 3, at] = min(max(last_tick - first, 0), _OLDEST) if last_tick else 0
+        else:
+            found[row + 1, at] = _OLDEST
+    return found
 
 
 @kernel

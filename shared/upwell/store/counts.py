@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from upwell.arrays import Array
-from upwell.store.layout import PAIR, SHARDS
-from upwell.store.server import Command, Script, Server
+from upwell.store.layout import PAIR, SHARDS, first_position
+from upwell.store.server import Command, Script, Server, as_dict
 
 META = SHARDS  # the shard of the feeds; it moves last, so its offsets mean "applied everywhere"
 RECEIPT_SECONDS = 86_400
@@ -105,6 +105,17 @@ class Counts:
 
     def applied(self, sources: Sequence[str]) -> list[int]:
         return [int(at or 0) for at in self._server.call("HMGET", self._offsets[META], *sources)]
+
+    def all_applied(self) -> dict[str, int]:
+        stored = as_dict(self._server.call("HGETALL", self._offsets[META]))
+        return {source.decode(): int(offset) for source, offset in stored.items()}
+
+    def are_applied(self, positions: Array) -> bool:
+        applied = np.zeros(len(positions), np.bool_)
+        for source, offset in self.all_applied().items():
+            first = first_position(source)
+            applied |= (first <= positions) & (positions < first + offset)
+        return bool(applied.all())
 
     def add_pairs(self, slices: Sequence[Slice], row_limit: int) -> list[int]:
         """Returns the items whose rows now hold more than `row_limit` entries."""

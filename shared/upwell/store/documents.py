@@ -65,7 +65,15 @@ class UserDocuments:
         return ("HGET", self._keys[shard_of(digest)], digest)
 
     def read(self, users: Sequence[str]) -> list[bytes]:
-        return [found or b"" for found in self._server.run(list(map(self.reading, users)))]
+        digests = list(map(digest_of, users))
+        shards, documents = by_shard(digests), [b""] * len(users)
+        commands = [
+            ("HMGET", self._keys[s], *[digests[i] for i in own]) for s, own in shards.items()
+        ]
+        for indices, found in zip(shards.values(), self._server.run(commands), strict=True):
+            for index, document in zip(indices, found, strict=True):
+                documents[index] = document or b""
+        return documents
 
     def swap(self, users: Sequence[str], read: list[bytes], new: list[bytes]) -> list[int]:
         digests = list(map(digest_of, users))

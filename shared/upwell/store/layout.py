@@ -4,6 +4,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from xxhash import xxh32_intdigest
 
 from upwell.arrays import Array
 
@@ -16,7 +17,8 @@ RECORD = np.dtype(
         ("time", "<i8"),  # epoch milliseconds, capped at bus time
         ("tick", "<i8"),
         ("identity", "<u8"),  # equal for two copies of one event
-        ("position", "<i8"),  # partition << OFFSET_BITS | offset
+        ("position", "<i8"),  # on the bus; see `first_position`
+        ("segments", "<u8"),  # up to four 16-bit hashes of context and profile values
         ("item", "<i4"),
         ("value", "<f4"),  # NaN if none was sent
         ("session", "<u4"),  # a hash; 0 if none was sent
@@ -24,7 +26,7 @@ RECORD = np.dtype(
         ("flags", "<u2"),
     ]
 )
-OFFSET_BITS = 48
+OFFSET_BITS = 43
 
 STAMPED = 1  # `time` is the event's own timestamp
 NOTED = 2  # the user's notes hold a line for it: session, context, ids
@@ -45,8 +47,19 @@ RELATION_BITS = 2  # key = neighbour << RELATION_BITS | relation
 NEXT, TOGETHER, BOUGHT_TOGETHER = range(3)
 ROW_HEADER = -1  # the key of a compacted row's first entry, which is random and stands for nothing
 
-# One change of an item's popularity, on the popularity feed.
-ACT = np.dtype([("tick", "<i8"), ("item", "<i4"), ("weight", "<f4")])
+# One change in what a record counts for, on the popularity feed.
+ACT = np.dtype(
+    [
+        ("time", "<i8"),
+        ("tick", "<i8"),
+        ("segments", "<u8"),
+        ("user", "<u4"),  # a hash
+        ("item", "<i4"),
+        ("weight", "<f4"),
+        ("type", "<u2"),
+        ("first", "<u2"),  # 1 if it is its user's first on the item
+    ]
+)
 
 NO_HORIZON = np.iinfo(np.int64).min
 
@@ -67,6 +80,11 @@ class Runs(NamedTuple):
         whole = self.entries.tobytes()
         bounds = (self.starts * self.entries.itemsize).tolist()
         return [whole[start:end] for start, end in pairwise(bounds)]
+
+
+def first_position(source: str) -> int:
+    """A message's position is this, for its partition, plus its offset."""
+    return xxh32_intdigest(source.encode()) >> OFFSET_BITS - 31 << OFFSET_BITS
 
 
 def unpack(packed: bytes, layout: np.dtype) -> Array:

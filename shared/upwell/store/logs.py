@@ -3,10 +3,12 @@
 import heapq
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
 
+from upwell.arrays import Mask
 from upwell.messages import now_ms
-from upwell.store.layout import NO_HORIZON, SHARDS
+from upwell.store.layout import NO_HORIZON, NOTED, RECORD, SHARDS, unpack
 from upwell.store.server import Command, Script, Server
 from upwell.store.users import by_shard, digest_of, shard_of
 
@@ -66,6 +68,11 @@ class History(NamedTuple):
     user: str
     log: bytes
     notes: bytes  # a JSON line for each NOTED record
+
+    def only(self, kept: Mask) -> "History":
+        records, lines = unpack(self.log, RECORD), self.notes.splitlines(keepends=True)
+        noted = kept[records["flags"] & NOTED > 0].tolist()
+        return History(self.user, records[kept].tobytes(), b"".join(compress(lines, noted)))
 
 
 class _ShardKeys(NamedTuple):

@@ -62,11 +62,16 @@ class Store:
                 f" reads format {FORMAT}. Upgrade Upwell."
             )
 
-    def read(self, users: Sequence[str] = ()) -> tuple[State, list[bytes]]:
-        """These users' logs, then the state, which therefore covers every id in them."""
-        commands = [*map(self.logs.reading, users), ("HMGET", self._state, *State._fields)]
-        *logs, stamps = self.server.run(commands)
-        return State(*[stamp or b"" for stamp in stamps]), [log or b"" for log in logs]
+    def state(self) -> State:
+        return self.read(())[0]
+
+    def read(self, users: Sequence[str]) -> tuple[State, list[bytes], list[bytes]]:
+        """These users' logs and profiles, then the state, which so covers every id in them."""
+        commands = [*map(self.logs.reading, users), *map(self.profiles.reading, users)]
+        found = self.server.run([*commands, ("HMGET", self._state, *State._fields)])
+        state = State(*[stamp or b"" for stamp in found.pop()])
+        found = [value or b"" for value in found]
+        return state, found[: len(users)], found[len(users) :]
 
     def catch_up_names(self, state: State) -> bool:
         """False if ids that this process held no longer mean the same."""

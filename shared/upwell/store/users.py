@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
-from xxhash import xxh3_128_digest
+import numpy as np
+from xxhash import xxh3_128_digest, xxh32_intdigest
 
+from upwell.arrays import Array
 from upwell.store.layout import SHARDS
 
 
@@ -22,3 +24,12 @@ def by_shard(digests: Sequence[bytes]) -> dict[int, list[int]]:
     for index, digest in enumerate(digests):
         shards.setdefault(digest[0] % SHARDS, []).append(index)
     return shards
+
+
+def short_hash(user: str) -> int:
+    """Tells users apart on the popularity feed."""
+    return xxh32_intdigest(user.encode())
+
+
+def short_hashes(users: Sequence[str]) -> Array:
+    return np.fromiter(map(short_hash, users), np.int64, len(users))

@@ -1,0 +1,65 @@
+"""Does in memory what the consumer does with messages, up to the users' logs."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from upwell.arrays import Items, first_equal
+from upwell.documents import merged
+from upwell.learning.eventlog import EventLog
+from upwell.learning.records import add_segments, to_records
+from upwell.learning.segments import of_profile
+from upwell.messages import ID_FIELDS, Kind, MessageParser, now_ms
+from upwell.settings import Settings
+from upwell.store.layout import RECORD
+from upwell.store.users import short_hashes
+
+Batches = Iterable[list[bytes]]
+
+
+class _Table(dict[str, int]):
+    def assign(self, names: Sequence[str]) -> Items:
+        return np.array([self.setdefault(name, len(self)) for name in names], np.int32)
+
+
+@dataclass(frozen=True)
+class Loaded:
+    log: EventLog
+    item_names: list[str]
+    type_names: list[str]
+    catalogue: list[bytes]  # the documents of the first items
+
+
+def load(events: Batches, items: Batches, users: Batches, settings: Settings) -> Loaded:
+    """`events` come in time order."""
+    item_ids, type_ids, user_ids = _Table(), _Table(), _Table()
+    catalogue, profiles = _documents("items", items, settings), _documents("users", users, settings)
+    item_ids.assign(list(catalogue))
+    parser, count = MessageParser("events", settings), 0
+    parts, owner_parts = [np.empty(0, RECORD)], [np.empty(0, np.int32)]
+    for payloads in events:
+        messages = list(map(parser.parse, payloads))
+        positions, count = np.arange(count, count + len(messages)), count + len(messages)
+        bus_times = np.full(len(messages), now_ms())
+        arrivals = to_records(messages, positions, bus_times, item_ids.assign, type_ids.assign)
+        add_segments(arrivals, messages, [profiles.get(user, b"") for user in arrivals.users])
+        parts.append(arrivals.records)
+        owner_parts.append(user_ids.assign(arrivals.users)[arrivals.owners])
+
+    records, owners = np.concatenate(parts), np.concatenate(owner_parts)
+    copies = first_equal(records["identity"].view(np.int64) + owners)
+    kept = np.flatnonzero(copies == np.arange(len(records)))
+    records, owners = records.take(kept), owners[kept]
+    segments = np.array([of_profile(profiles.get(user, b"")) for user in user_ids], np.uint64)
+    log = EventLog.of(records, owners, short_hashes(list(user_ids)), segments)
+    return Loaded(log, list(item_ids), list(type_ids), list(catalogue.values()))
+
+
+def _documents(kind: Kind, batches: Batches, settings: Settings) -> dict[str, bytes]:
+    parser, documents = MessageParser(kind, settings), dict[str, bytes]()
+    for position, payload in enumerate(payload for batch in batches for payload in batch):
+        message = parser.parse(payload)
+        name, version = message[ID_FIELDS[kind]], (message.get("updated_at") or 0, position)
+        documents[name] = merged(documents.get(name, b""), [(version, message)])
+    return documents

@@ -1,0 +1,85 @@
+"""Many users' logs in memory, for training and replay."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from upwell.arrays import Array, first_equal
+from upwell.learning.taste import Weighting, interactions, own_weights
+from upwell.messages import Message
+from upwell.signals.base import Interactions, TrainingData
+from upwell.store.layout import IMPRESSION
+
+Catalogue = Callable[[], Iterable[tuple[int, Message]]]
+
+
+@dataclass(frozen=True)
+class EventLog:
+    """Events are numbered in time order, and stored by user."""
+
+    records: Array  # RECORD; each user's together, in time order
+    starts: Array  # of each user's records, and the end
+    places: Array  # by event: its index in `records`
+    owners: Array  # by event: its user
+    hashes: Array  # by user: the short hash
+    segments: Array  # by user: those of the profile
+
+    @classmethod
+    def of(cls, records: Array, owners: Array, hashes: Array, segments: Array) -> "EventLog":
+        """From records in any order. Users are renumbered by their first event."""
+        order = np.lexsort((records["tick"], records["time"]))
+        first = first_equal(owners[order].astype(np.int64))
+        is_first = first == np.arange(len(order))
+        users, owners = owners[order[is_first]], (is_first.cumsum() - 1)[first]
+        by_user, places = np.argsort(owners, kind="stable"), np.empty(len(order), np.int64)
+        places[by_user] = np.arange(len(order))
+        starts = np.append(0, np.bincount(owners).cumsum())
+        records = records.take(order[by_user])
+        records["tick"] = by_user + 1  # what the clock would say, had no event been late
+        return cls(records, starts, places, owners, hashes[users], segments[users])
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def part(self, start: int, end: int) -> "EventLog":
+        if (start, end) == (0, len(self)):
+            return self
+        records = self.records.take(self.places[start:end])
+        return EventLog.of(records, self.owners[start:end], self.hashes, self.segments)
+
+    def column(self, name: str) -> Array:
+        """A field of the records, by event."""
+        return np.asarray(self.records[name][self.places])
+
+    def history(self, event: int) -> Array:
+        """The records of this event's user that came before it."""
+        return self.records[self.starts[self.owners[event]] : self.places[event]]
+
+    def weights(self, weighting: Weighting) -> Array:
+        return own_weights(self.records, *weighting)[self.places]
+
+    @cached_property
+    def first_acts(self) -> Array:
+        """By event: the first event in which its user acted on its item."""
+        keys = self.owners << 32 | self.column("item")
+        impressions = np.flatnonzero(self.column("type") == IMPRESSION)
+        keys[impressions] = -1 - impressions
+        return first_equal(keys)
+
+    def questions(self, weighting: Weighting) -> Array:
+        """The events in which a user likes an item that is new to them."""
+        is_first = self.first_acts == np.arange(len(self))
+        return np.flatnonzero(is_first & (self.weights(weighting) > 0))
+
+    def training_data(
+        self, end: int, weighting: Weighting, item_count: int, catalogue: Catalogue
+    ) -> TrainingData:
+        """What models may learn from the events before `end`."""
+        starts = self.starts[:-1]
+        ends = starts + np.bincount(self.owners[:end], minlength=len(starts))
+
+        *matrix, ticks = interactions(self.records, starts, ends, *weighting)
+        ages = (ticks.max(initial=0) - np.maximum(ticks, 0)).astype(np.float32)
+        return TrainingData(item_count, Interactions(*matrix), catalogue, ages)

@@ -1,0 +1,86 @@
+"""Replays recent traffic and notes, before each sampled event, what the sources said."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from upwell.arrays import Array, Arrays, numbered
+from upwell.learning.eventlog import EventLog
+from upwell.learning.replay import Replay
+from upwell.mirror.scene import Scene
+from upwell.pipeline.features import SOURCES, facts_of, gathered, situation_of
+from upwell.pipeline.stages import Turn, leaving_out
+from upwell.signals.base import TrainingData
+from upwell.signals.registry import model_module
+
+_WINDOW_SHARE = 0.4  # of the log, so that the rest has warmed the counts and the models
+_WINDOW_EVENTS = 200_000
+_REFITS = 4
+_LEARNED_FROM_EVENTS = ("als", "ease")
+_MAX_WEIGHT = 10.0
+_LIST_LENGTH = 10
+
+
+@dataclass
+class Example:
+    situation: int
+    facts: Array
+    columns: Array  # float32 (columns, candidates)
+    proposers: Array  # by candidate: a bit for each source that proposed it
+    answer: int  # its index among the candidates, or -1
+
+
+def sampled(log: EventLog, scene: Scene, limit: int) -> tuple[Array, Array]:
+    """Recent questions, and the weight of each: all that its user went on to do with the item.
+
+    So a view that led to a buy counts for more than a view.
+    """
+    questions = log.questions(scene.weighting)
+    start = len(log) - min(int(_WINDOW_SHARE * len(log)), _WINDOW_EVENTS)
+    questions = questions[questions >= start]
+    if len(questions) > limit:
+        questions = questions[np.linspace(0, len(questions) - 1, limit).astype(int)]
+    keys = log.first_acts.astype(np.int64) << 16 | log.column("type")
+    _, once = np.unique(keys, return_index=True)
+    totals = np.bincount(log.first_acts[once], log.weights(scene.weighting)[once], len(log))
+    weights = np.minimum(totals[questions], _MAX_WEIGHT)
+    return questions[weights > 0], weights[weights > 0]
+
+
+def turns(
+    log: EventLog,
+    scene: Scene,
+    questions: Array,
+    data: TrainingData,
+) -> Iterator[tuple[Turn, int]]:
+    """The request that could have been made just before each question, and the item then chosen.
+
+    The models that learn from events are fitted again along the way, from the past alone.
+    """
+    replay, known = Replay(log, scene), np.zeros(data.item_count, np.bool_)
+    known[[item for item, _ in data.catalogue()]] = True
+    scene.make_room(len(known))
+    previous: dict[str, Arrays | None] = {}
+    for stretch in np.array_split(questions, _REFITS):
+        past = log.training_data(int(stretch[0]), scene.weighting, data.item_count, tuple)
+        for name in _LEARNED_FROM_EVENTS:
+            module = model_module(name)
+            previous[name] = arrays = module.fit(past, scene.settings, previous.get(name))
+            if arrays is not None:
+                scene.signals[name] = module.Model(arrays)
+        for question in stretch.tolist():
+            known[replay.items[replay.position : question]] = True
+            replay.learn_until(question)
+            subject = replay.subject()
+            with leaving_out(known, subject.acted_on):
+                yield Turn(scene, subject, known, _LIST_LENGTH), int(replay.items[question])
+
+
+def example_of(turn: Turn, answer: int) -> Example:
+    candidates, columns, proposals = gathered(turn, list(SOURCES.values()))
+    bits = np.repeat(1 << np.arange(len(proposals)), list(map(len, proposals)))
+    proposers = np.bincount(numbered(np.concatenate(proposals)), bits).astype(np.int64)
+    found = np.flatnonzero(candidates == answer)
+    index = int(found[0]) if len(found) else -1
+    return Example(situation_of(turn.subject), facts_of(turn.subject), columns, proposers, index)

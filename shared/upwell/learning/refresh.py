@@ -1,0 +1,78 @@
+"""Reads what is stored, trains, and publishes each model as a new version."""
+
+import logging
+from collections.abc import Iterator
+
+import numpy as np
+
+from upwell.arrays import Arrays
+from upwell.documents import current, is_live
+from upwell.learning.eventlog import EventLog
+from upwell.learning.segments import of_profile
+from upwell.learning.taste import Weighting
+from upwell.learning.training import fitted
+from upwell.messages import KINDS, Message, now_ms
+from upwell.settings import Settings
+from upwell.store.layout import RECORD, Runs
+from upwell.store.lease import Lease
+from upwell.store.store import Store
+from upwell.store.users import short_hashes
+
+log = logging.getLogger(__name__)
+
+
+def refresh(store: Store, settings: Settings, lease: Lease) -> list[str]:
+    """Returns the models that failed, whose last versions stay in service."""
+    # Recorded as failed until it ends, so that one that kills its process is not rerun at once.
+    seen = messages_seen(store)
+    store.record_refresh(seen | {"time": now_ms(), "failed": 1})
+    events = stored_log(store, settings.training_events)
+    store.catch_up_names(state := store.state())
+    item_count, mark, failed = len(store.items.names), store.items.mark, []
+
+    def catalogue() -> Iterator[tuple[int, Message]]:
+        for item, document in store.catalogue.scan(range(item_count)):
+            if is_live(fields := current(document)):
+                yield item, fields
+
+    def last(name: str) -> Arrays | None:
+        manifest = store.snapshots.manifests().get(name)
+        usable = manifest and store.items.holds(manifest.items_mark.encode())
+        return store.snapshots.load(manifest) if manifest and usable else None
+
+    weighting = Weighting.of(settings, store.types.names, state.ratings)
+    for name, result in fitted(events, weighting, item_count, catalogue, settings, last):
+        if isinstance(result, Exception):
+            log.error(
+                "Could not refresh %s; its last version stays in service", name, exc_info=result
+            )
+            failed.append(name)
+        else:
+            store.snapshots.save(
+                name, result, mark, {"catalogue": int(state.catalogue or 0)}, lease
+            )
+    store.record_refresh(seen | {"time": now_ms(), "failed": len(failed)})
+    return failed
+
+
+def messages_seen(store: Store) -> dict[str, int]:
+    tally = store.counts.tally()
+    return {kind: tally.get(kind, 0) for kind in KINDS}
+
+
+def stored_log(store: Store, limit: int) -> EventLog:
+    """The logs of the most recently active users, up to about `limit` events."""
+    logs, hashes, segments = [], [], []
+    for page in store.logs.scan(with_notes=False):
+        users = [history.user for history in page]
+        logs += [history.log for history in page]
+        hashes.append(short_hashes(users))
+        segments += [
+            of_profile(document) if document else 0 for document in store.profiles.read(users)
+        ]
+        if (limit := limit - sum(len(history.log) for history in page) // RECORD.itemsize) <= 0:
+            break
+    records, starts = Runs.of(logs, RECORD)
+    del logs
+    owners = np.repeat(np.arange(len(segments)), np.diff(starts))
+    return EventLog.of(records, owners, np.concatenate(hashes), np.array(segments, np.uint64))

@@ -1,0 +1,88 @@
+"""What the learned switch sees: candidates from many sources, and each source's view of them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from upwell.arrays import Array, Items, Scores, distinct
+from upwell.pipeline.stages import Turn
+from upwell.pipeline.subject import LAST, LONG, RECENT, VISIT, Subject
+from upwell.signals import cooccurrence, segment, sessions, trending
+
+_LONG_HISTORY = 5
+
+
+class Source(NamedTuple):
+    """A signal, asked about one view of the history."""
+
+    signal: str
+    view: int
+    proposals: int
+    details: tuple[str, ...] = ()  # with none, its score is its one column
+
+    @property
+    def width(self) -> int:
+        return len(self.details) or 1
+
+    @property
+    def personal(self) -> bool:
+        return self.signal not in ("trending", "hot", "segment")
+
+
+SOURCES = {
+    "trending": Source("trending", LAST, 50, trending.DETAILS),  # first, and never dropped
+    "hot": Source("hot", LAST, 30, sessions.HOT_DETAILS),
+    "segment": Source("segment", LAST, 15, segment.DETAILS),
+    "cooccurrence:last": Source("cooccurrence", LAST, 20, cooccurrence.DETAILS),
+    "cooccurrence:recent": Source("cooccurrence", RECENT, 25, cooccurrence.DETAILS),
+    "just-after": Source("just-after", VISIT, 15, sessions.JUST_AFTER_DETAILS),
+    "session-knn": Source("session-knn", VISIT, 25),
+    "recent-users": Source("recent-users", RECENT, 20, sessions.NEIGHBOUR_DETAILS),
+    "als:visit": Source("als", VISIT, 15),
+    "als:long": Source("als", LONG, 20),
+    "ease:visit": Source("ease", VISIT, 35),
+    "ease:long": Source("ease", LONG, 20),
+    "content:last": Source("content", LAST, 10),
+    "content:visit": Source("content", VISIT, 15),
+    "content:long": Source("content", LONG, 10),
+}
+SITUATIONS = ("no-history", "short-return", "short-visit", "long-return", "long-visit")
+
+
+class Features(NamedTuple):
+    candidates: Items
+    columns: Array  # float32 (columns, candidates)
+    proposals: list[Items]  # by source
+
+
+def situation_of(subject: Subject) -> int:
+    if not subject.liked:
+        return 0
+    return 1 + subject.in_visit + 2 * (subject.liked >= _LONG_HISTORY)
+
+
+def facts_of(subject: Subject) -> Scores:
+    """What holds for all of a request's candidates, for trees to split on."""
+    visit = subject.tastes[VISIT]
+    pull = visit.weights[0] if len(visit.weights) else 0
+    return np.array((subject.liked, subject.idle_ms / 1000, len(visit.items), pull), np.float32)
+
+
+def gathered(turn: Turn, sources: Sequence[Source]) -> Features:
+    signals, proposals, asked = turn.scene.signals, [], []
+    for source in sources:
+        asked.append(query := turn.query(source.signal, source.view))
+        if query is None:
+            proposals.append(turn.subject.acted_on[:0])
+        else:
+            wanted = max(source.proposals, turn.count * source.proposals // 25)
+            proposals.append(signals[source.signal].propose(query, turn.allowed, wanted))
+    candidates = distinct(np.concatenate(proposals))
+    columns, row = np.zeros((sum(s.width for s in sources), len(candidates)), np.float32), 0
+    for source, query in zip(sources, asked, strict=True):
+        if query is not None:
+            read = getattr(signals[source.signal], "details" if source.details else "score")
+            columns[row : row + source.width] = read(query, candidates)
+        row += source.width
+    return Features(candidates, columns, proposals)

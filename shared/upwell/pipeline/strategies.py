@@ -1,0 +1,134 @@
+"""Every strategy by name: a signal alone, the rules, the learned switch, or a hybrid of them."""
+
+from dataclasses import replace
+from itertools import cycle
+
+import numpy as np
+
+from upwell.errors import InvalidInputError, NotReadyError, UpwellError
+from upwell.mirror.scene import Scene
+from upwell.pipeline.features import SITUATIONS, SOURCES, facts_of, gathered, situation_of
+from upwell.pipeline.rules import by_rules
+from upwell.pipeline.stages import Ranked, Turn, blended, selected
+from upwell.settings import MetaLevel, Mixed, Switching, Weighted
+from upwell.signals.registry import MODELS
+
+AUTO, RULES, BLEND = "auto", "rules", "blend"
+_LISTENING_SLOT = 9
+
+
+def readiness(scene: Scene) -> dict[str, bool]:
+    """Every name that `strategy` takes, and whether it can serve."""
+    ready = [*scene.signals, AUTO, RULES, *scene.settings.hybrids]
+    return dict.fromkeys(MODELS, False) | dict.fromkeys(ready, True) | {BLEND: _is_learned(scene)}
+
+
+def check(scene: Scene, name: str) -> None:
+    known = readiness(scene)
+    if name not in known:
+        raise InvalidInputError("strategy", f"must be one of {', '.join(sorted(known))}")
+    if name == BLEND and not known[name]:
+        verdict = scene.switch.report.get("verdict", "the worker has not run")
+        raise NotReadyError(f"no learned switch serves: {verdict}")
+    if not known[name]:
+        raise NotReadyError(f"{name} has no model yet: the worker fits one once there are events")
+
+
+def check_settings(scene: Scene) -> None:
+    """Refuse hybrids that name nothing, or themselves, before any request meets them."""
+    hybrids, signals = scene.settings.hybrids, {*scene.signals, *MODELS}
+
+    def visit(name: str, path: tuple[str, ...]) -> None:
+        if name not in readiness(scene) or name in path:
+            problem = "uses itself" if name in path else "is not a strategy"
+            raise UpwellError(f"Bad settings. {' > '.join((*path, name))}: {name} {problem}")
+        if hybrid := hybrids.get(name):
+            if name in {*signals, AUTO, RULES, BLEND}:
+                raise UpwellError(f"Bad settings. hybrids.{name}: that name is taken")
+            if isinstance(hybrid, Weighted) and not signals.issuperset(hybrid.weights):
+                raise UpwellError(
+                    f"Bad settings. hybrids.{name}: weigh any of {', '.join(sorted(signals))}"
+                )
+            for part in hybrid.parts():
+                visit(part, (*path, name))
+
+    for name in (scene.settings.strategy, *hybrids):
+        visit(name, ())
+
+
+def rank(turn: Turn, name: str) -> Ranked:
+    """A strategy that knows nothing of the subject gives way to trending, and says so."""
+    match turn.scene.settings.hybrids.get(name):
+        case Weighted(weights=weights):
+            total = sum(weights.values())
+            return blended(turn, name, {part: share / total for part, share in weights.items()})
+        case Switching() as hybrid:
+            return _switching(turn, hybrid)
+        case Mixed() as hybrid:
+            return _mixed(turn, hybrid, name)
+        case MetaLevel() as hybrid:
+            return _meta_level(turn, hybrid, name)
+    if name in (AUTO, BLEND) and _is_learned(turn.scene):
+        return _learned(turn)
+    if name in (AUTO, BLEND, RULES):
+        return by_rules(turn)
+    name = "trending" if turn.query(name) is None else name
+    return blended(turn, name, {name: 1.0})
+
+
+def _is_learned(scene: Scene) -> bool:
+    return bool(scene.switch.sources) and scene.settings.learn_switch
+
+
+def _learned(turn: Turn) -> Ranked:
+    switch, situation = turn.scene.switch, situation_of(turn.subject)
+    sources = [SOURCES[name] for name in switch.sources]
+    candidates, columns, _ = gathered(turn, sources)
+    chances = switch.chances(situation, facts_of(turn.subject), columns)
+    ranked = selected(f"{BLEND}:{SITUATIONS[situation]}", candidates, chances, turn.count)
+    if len(ranked.items) > _LISTENING_SLOT and not any(source.personal for source in sources):
+        _keep_listening(turn, ranked)
+    return ranked
+
+
+def _keep_listening(turn: Turn, ranked: Ranked) -> None:
+    """Where no personal signal has paid, one slot still follows the user, in case that changes."""
+    if (query := turn.query("cooccurrence")) is not None:
+        found = turn.scene.signals["cooccurrence"].propose(query, turn.allowed, 1)
+        if len(found) and found[0] not in ranked.items:
+            ranked.items[_LISTENING_SLOT] = found[0]
+
+
+def _switching(turn: Turn, hybrid: Switching) -> Ranked:
+    subject = turn.subject
+    for rule in hybrid.rules:
+        too_long = rule.max_history is not None and subject.liked > rule.max_history
+        fits = rule.min_history <= subject.liked and rule.in_visit in (None, subject.in_visit)
+        is_signal = rule.use in turn.scene.signals or rule.use in MODELS
+        if fits and not too_long and (not is_signal or turn.knows(rule.use)):
+            return rank(turn, rule.use)
+    return rank(turn, "trending")
+
+
+def _mixed(turn: Turn, hybrid: Mixed, name: str) -> Ranked:
+    lists = {shelf.use: rank(turn, shelf.use) for shelf in hybrid.shelves}
+    waiting = {part: iter(ranked.items.tolist()) for part, ranked in lists.items()}
+    chosen: dict[int, str] = {}
+    slots = cycle(
+        [shelf.use for shelf in hybrid.shelves for _ in range(min(shelf.slots, turn.count))]
+    )
+    # Every list is full, so none runs out before the mixed one is as long.
+    for _ in range(min(len(ranked.items) for ranked in lists.values())):
+        part = next(slots)
+        chosen[next(item for item in waiting[part] if item not in chosen)] = lists[part].branch
+    scores = np.reciprocal(np.arange(1, len(chosen) + 1, dtype=np.float32))
+    return Ranked(name, np.array(list(chosen), np.int32), scores, list(chosen.values()))
+
+
+def _meta_level(turn: Turn, hybrid: MetaLevel, name: str) -> Ranked:
+    for stage in hybrid.stages[:-1]:
+        found = rank(replace(turn, count=hybrid.depth), stage)
+        if len(found.items) and (found.branch != "trending" or stage == "trending"):
+            turn = replace(turn, subject=turn.subject.extended(found.items, found.scores))
+            turn.scene.fetch_rows(np.concatenate([taste.items for taste in turn.subject.tastes]))
+    return rank(turn, hybrid.stages[-1])._replace(branch=name)
