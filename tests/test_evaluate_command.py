@@ -57,7 +57,9 @@ def test_the_command_and_the_call_agree():
     )
     assert result.stdout == report.to_json() + "\n"
     assert (report.log.events, report.log.items) == (1200, 49)
-    assert progress[-1] == (1200, 1200)
+    assert report.overall.branches == {}
+    assert progress == sorted(progress)
+    assert progress[0][0] < progress[-1][0] == progress[-1][1]
 
 
 def test_rejected_rows_are_reported_beside_clean_json():

@@ -88,7 +88,7 @@ def score_groups(outcomes: Outcomes) -> dict[str, Group]:
 
     def group(definition: str, chosen: Mask) -> Group:
         names = best_first if chosen.any() else []
-        branches = Counter(compress(outcomes.branches, chosen))
+        branches = Counter(compress(outcomes.branches, chosen) if DEFAULT in marked else ())
         item_count = len(outcomes.item_names)
         return Group(
             definition,
