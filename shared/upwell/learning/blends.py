@@ -5,12 +5,11 @@ two are held near 0, so a situation with few examples borrows from the others.
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from upwell.arrays import Array, Scores, kernel, long_kernel
-from upwell.learning.examples import Example
+from upwell.learning.examples import Packed, restricted
 from upwell.pipeline.features import SITUATIONS, SOURCES
 from upwell.signals.switch import blend, softmax, terms_of
 from upwell.signals.trending import AGE_COLUMN
@@ -24,30 +23,6 @@ _NEW_ITEMS = len(SITUATIONS) + 1  # the row of `parts` for them; row 0 is shared
 _COLUMN_BITS = np.repeat(range(len(SOURCES)), [source.width for source in SOURCES.values()])
 
 
-class Packed(NamedTuple):
-    """Examples end to end."""
-
-    columns: Scores  # each example's (columns, candidates), flattened
-    proposers: Array
-    starts: Array  # in candidates
-    answers: Array
-    situations: Array
-    facts: Array
-    weights: Array
-
-    @classmethod
-    def of(cls, examples: list[Example], weights: Array) -> "Packed":
-        return cls(
-            np.concatenate([example.columns.ravel() for example in examples]),
-            np.concatenate([example.proposers for example in examples]),
-            np.append(0, np.cumsum([len(example.proposers) for example in examples])),
-            np.array([example.answer for example in examples]),
-            np.array([example.situation for example in examples]),
-            np.array([example.facts for example in examples]),
-            weights / weights.mean(),
-        )
-
-
 @dataclass(frozen=True)
 class Blends:
     sources: int  # a bit for each source in use
@@ -57,8 +32,12 @@ class Blends:
     parts: Array  # float32 (2 + situations, terms)
 
     @classmethod
-    def untrained(cls, examples: list[Example]) -> "Blends":
-        sample = [example.columns for example in examples[:: len(examples) // 500 + 1]]
+    def untrained(cls, data: Packed, examples: Array) -> "Blends":
+        everything, rows = (1 << len(SOURCES)) - 1, np.arange(len(_COLUMN_BITS))
+        drawn = [
+            restricted(data, e, everything, rows) for e in examples[:: len(examples) // 500 + 1]
+        ]
+        sample = [columns for columns, _ in drawn]
         sizes = np.abs(np.hstack(sample))
         scales = np.array(
             [np.quantile(row[row > 0], _SCALE_QUANTILE) if row.any() else 1 for row in sizes],
@@ -67,11 +46,9 @@ class Blends:
         terms = [terms_of(columns, scales) for columns in sample if columns.size]
         centred = np.hstack([own - own.mean(axis=1, keepdims=True) for own in terms])
         spreads = np.maximum(centred.std(axis=1), 0.1).astype(np.float32)
-        ages = [e.columns[AGE_COLUMN, e.answer] for e in examples if e.answer >= 0]
+        ages = [columns[AGE_COLUMN, answer] for columns, answer in drawn if answer >= 0]
         parts = np.zeros((_NEW_ITEMS + 1, len(spreads)), np.float32)
-        return cls(
-            (1 << len(SOURCES)) - 1, scales, spreads, float(np.quantile(ages or [0], 0.25)), parts
-        )
+        return cls(everything, scales, spreads, float(np.quantile(ages or [0], 0.25)), parts)
 
     def without(self, bit: int) -> "Blends":
         return replace(self, sources=self.sources & ~(1 << bit))
@@ -113,24 +90,6 @@ class Blends:
         """Of each example's answer, times the example's weight."""
         shape = (self.sources, self.rows, self.scales[self.rows], self.new_age)
         return _log_chances(data, examples, *shape, self.weights())
-
-
-@kernel
-def restricted(data: Packed, example: int, sources: int, rows: Array) -> tuple[Array, int]:
-    """An example's columns and answer as they would have been with only these sources."""
-    start, end = data.starts[example], data.starts[example + 1]
-    width = len(data.columns) // len(data.proposers)
-    kept, count, answer = np.empty(end - start, np.uint32), 0, -1
-    for at in range(end - start):
-        if data.proposers[start + at] & sources:
-            answer = count if at == data.answers[example] else answer
-            kept[count], count = at, count + 1
-    columns = np.empty((len(rows), count), np.float32)
-    for row in range(len(rows)):
-        whole = data.columns[start * width + rows[row] * (end - start) :]
-        for at in range(count):
-            columns[row, at] = whole[kept[at]]
-    return columns, answer
 
 
 @kernel

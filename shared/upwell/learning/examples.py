@@ -1,11 +1,11 @@
 """Replays recent traffic and notes, before each sampled event, what the sources said."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from upwell.arrays import Array, Arrays, numbered
+from upwell.arrays import Array, Arrays, kernel, numbered
 from upwell.learning.eventlog import EventLog
 from upwell.learning.replay import Replay
 from upwell.mirror.scene import Scene
@@ -22,13 +22,44 @@ _MAX_WEIGHT = 10.0
 _LIST_LENGTH = 10
 
 
-@dataclass
-class Example:
-    situation: int
-    facts: Array
-    columns: Array  # float32 (columns, candidates)
+class Packed(NamedTuple):
+    """Examples end to end."""
+
+    columns: Array  # each example's (columns, candidates), as the high halves of float32s
     proposers: Array  # by candidate: a bit for each source that proposed it
-    answer: int  # its index among the candidates, or -1
+    starts: Array  # in candidates
+    answers: Array  # the index of the chosen item among the candidates, or -1
+    situations: Array
+    facts: Array
+    weights: Array
+
+
+class Notebook:
+    def __init__(self) -> None:
+        self._columns, self._proposers = bytearray(), bytearray()
+        self._notes: list[tuple[int, int, int, Array]] = []
+
+    def note(self, turn: Turn, answer: int) -> None:
+        candidates, columns, proposals = gathered(turn, list(SOURCES.values()))
+        bits = np.repeat(1 << np.arange(len(proposals)), list(map(len, proposals)))
+        proposers = np.bincount(numbered(np.concatenate(proposals)), bits)
+        self._proposers += proposers.astype(np.int64).tobytes()
+        self._columns += (columns.view(np.uint32) + 0x8000 >> 16).astype(np.uint16).tobytes()
+        index = next(iter(np.flatnonzero(candidates == answer)), -1)
+        self._notes.append(
+            (len(candidates), index, situation_of(turn.subject), facts_of(turn.subject))
+        )
+
+    def packed(self, weights: Array) -> Packed:
+        lengths, answers, situations, facts = map(np.array, zip(*self._notes, strict=True))
+        columns, proposers = (
+            np.frombuffer(self._columns, np.uint16),
+            np.frombuffer(self._proposers, np.int64),
+        )
+        starts = np.append(0, lengths.cumsum())
+        return Packed(
+            columns, proposers, starts, answers, situations, facts, weights / weights.mean()
+        )
 
 
 def sampled(log: EventLog, scene: Scene, limit: int) -> tuple[Array, Array]:
@@ -77,10 +108,19 @@ def turns(
                 yield Turn(scene, subject, known, _LIST_LENGTH), int(replay.items[question])
 
 
-def example_of(turn: Turn, answer: int) -> Example:
-    candidates, columns, proposals = gathered(turn, list(SOURCES.values()))
-    bits = np.repeat(1 << np.arange(len(proposals)), list(map(len, proposals)))
-    proposers = np.bincount(numbered(np.concatenate(proposals)), bits).astype(np.int64)
-    found = np.flatnonzero(candidates == answer)
-    index = int(found[0]) if len(found) else -1
-    return Example(situation_of(turn.subject), facts_of(turn.subject), columns, proposers, index)
+@kernel
+def restricted(data: Packed, example: int, sources: int, rows: Array) -> tuple[Array, int]:
+    """An example's columns and answer as they would have been with only these sources."""
+    start, end = data.starts[example], data.starts[example + 1]
+    width = len(data.columns) // max(len(data.proposers), 1)
+    kept, count, answer = np.empty(end - start, np.uint32), 0, -1
+    for at in range(end - start):
+        if data.proposers[start + at] & sources:
+            answer = count if at == data.answers[example] else answer
+            kept[count], count = at, count + 1
+    columns = np.empty((len(rows), count), np.uint32)
+    for row in range(len(rows)):
+        whole = data.columns[start * width + rows[row] * (end - start) :]
+        for at in range(count):
+            columns[row, at] = np.uint32(whole[kept[at]]) << 16
+    return columns.view(np.float32), answer

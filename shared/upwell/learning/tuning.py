@@ -12,8 +12,9 @@ import numpy as np
 
 from upwell.arrays import Array, Arrays
 from upwell.learning import examples
-from upwell.learning.blends import Blends, Packed, restricted
+from upwell.learning.blends import Blends
 from upwell.learning.eventlog import EventLog
+from upwell.learning.examples import Notebook, Packed, restricted
 from upwell.learning.trees import fit_trees
 from upwell.mirror.scene import Scene
 from upwell.pipeline import strategies
@@ -25,8 +26,8 @@ from upwell.signals.switch import Switch, as_bytes
 MIN_EXAMPLES = 1000
 _HELD_BACK = 0.15
 _SCORED = 600  # held-back questions on which every strategy is run
-_EPOCHS, _REFIT_STEP = 8, 0.01
-_WORTH_KEEPING = 0.002  # in mean log chance: about 0.2% of the answer's chance
+_EPOCHS, _REFIT_STEP = 6, 0.01
+_WORTH_KEEPING = 0.003  # in mean log chance: about 0.3% of the answer's chance
 _K = 10
 
 
@@ -42,17 +43,16 @@ def learn_switch(log: EventLog, scene: Scene, data: TrainingData) -> Arrays:
     earlier = int(len(questions) * (1 - _HELD_BACK))
     later = np.arange(earlier, len(questions))
     scored = set(later[:: len(later) // _SCORED + 1].tolist())
-    found, gains = [], defaultdict[str, dict[int, float]](dict)
+    notebook, gains = Notebook(), defaultdict[str, dict[int, float]](dict)
     for number, (turn, answer) in enumerate(examples.turns(log, scene, questions, data)):
-        found.append(examples.example_of(turn, answer))
+        notebook.note(turn, answer)
         if number >= earlier:
             ready = [name for name, is_ready in strategies.readiness(scene).items() if is_ready]
             for name in ready if number in scored else [strategies.AUTO]:
                 gains[name][number] = _gain(turn, name, answer)
 
-    blends, packed = Blends.untrained(found[:earlier]), Packed.of(found, weights)
-    del found
-    arrays, learned = _fit(blends, packed, np.arange(earlier))
+    packed = notebook.packed(weights)
+    arrays, learned = _fit(packed, np.arange(earlier))
     gains["new"] = _gains_of(Switch(arrays), learned, packed, later)
     new, current = (_mean(gains[name], later, weights) for name in ("new", strategies.AUTO))
     if goes_live := new >= current:
@@ -69,9 +69,10 @@ def learn_switch(log: EventLog, scene: Scene, data: TrainingData) -> Arrays:
     return (arrays if goes_live else serving.arrays) | {"report": as_bytes(report)}
 
 
-def _fit(blends: Blends, data: Packed, earlier: Array) -> tuple[Arrays, Blends]:
+def _fit(data: Packed, earlier: Array) -> tuple[Arrays, Blends]:
     training, validation = earlier[earlier % 5 > 0], earlier[earlier % 5 == 0]
-    blends = _pruned(blends.trained(data, training, _EPOCHS), data, training, validation)
+    blends = Blends.untrained(data, training).trained(data, training, _EPOCHS)
+    blends = _pruned(blends, data, training, validation)
     blends = blends.trained(data, earlier, _EPOCHS // 2, _REFIT_STEP)
     arrays = {
         "sources": as_bytes(blends.source_names),

@@ -12,7 +12,7 @@ from upwell.signals.base import Signal, Taste
 from upwell.signals.tally import Tallied, Tally, tally, unless_empty
 
 DETAILS = ("share", "lift")
-_ACTS = 256  # read in each segment
+_ACTS = 200  # read in each segment
 _PRIOR = 3.0  # acts; the lift of an item with fewer is shrunk towards none
 
 

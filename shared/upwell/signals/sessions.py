@@ -30,10 +30,10 @@ HOT_DETAILS = ("32 acts", "2 acts", "8 acts", "5 minutes", "1 hour", "128 first 
 NEIGHBOUR_DETAILS = ("score", "lately")
 _HOT_ACTS = 384
 _ITEMS = 30  # of the taste, to find neighbours by
-_ACTS = 1200  # read over all of those items
-_NEIGHBOURS = 48
-_VOTES = 64  # of one neighbour
-_FOLLOWED_ITEMS, _FOLLOWED_ACTS = 3, 200
+_ACTS = 540  # read over all of those items
+_NEIGHBOURS = 32
+_VOTES = 48  # of one neighbour
+_FOLLOWED_ITEMS, _FOLLOWED_ACTS = 3, 128
 
 
 def signals(popularity: Popularity) -> dict[str, Signal]:
@@ -104,7 +104,7 @@ def _neighbours(
     written: int,
 ) -> tuple[Items, Array, Items]:
     used = min(len(items), _ITEMS)
-    depth = min(_ACTS // max(used, 1), 200)
+    depth = min(_ACTS // max(used, 1), 150)
     # A neighbour is known by the ring slot of its visit's first act, or of its user's last.
     slots, overlaps = np.empty(used * depth, np.int32), np.empty((used * depth, 1), np.float32)
     count = 0
