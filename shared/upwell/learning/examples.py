@@ -45,7 +45,7 @@ class Notebook:
         proposers = np.bincount(numbered(np.concatenate(proposals)), bits)
         self._proposers += proposers.astype(np.int64).tobytes()
         self._columns += (columns.view(np.uint32) + 0x8000 >> 16).astype(np.uint16).tobytes()
-        index = next(iter(np.flatnonzero(candidates == answer)), -1)
+        index = int(next(iter(np.flatnonzero(candidates == answer)), -1))
         self._notes.append(
             (len(candidates), index, situation_of(turn.subject), facts_of(turn.subject))
         )
