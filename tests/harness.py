@@ -113,7 +113,7 @@ class App:
         return failed
 
     def ask(self, user=None, **options):
-        (answer,) = recommend(self.mirror, [Query(user_id=user, **options)])
+        (answer,) = recommend(self.mirror, [Query(**options | {"user_id": user})])
         if isinstance(answer, Exception):
             raise answer
         return answer

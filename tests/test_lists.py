@@ -124,7 +124,7 @@ def test_a_backfill_is_popular_but_does_not_trend(app):
 def test_a_strategy_that_cannot_serve_says_why(app):
     with pytest.raises(NotReadyError, match="no model yet"):
         app.ask(strategy="als")
-    with pytest.raises(InvalidInputError, match="one of als, "):
+    with pytest.raises(InvalidInputError, match="one of again, als, "):
         app.ask(strategy="magic")
 
 

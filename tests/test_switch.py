@@ -249,4 +249,4 @@ def test_a_meta_level_hybrid_feeds_one_strategy_to_the_next(hybrid):
 )
 def test_a_bad_hybrid_is_refused_at_the_start(definition, cause):
     with pytest.raises(UpwellError, match=cause):
-        strategies.check_settings(Scene(Settings(hybrids={"mine": definition})))
+        strategies.check_settings(Scene(Settings()), Settings(hybrids={"mine": definition}))

@@ -55,3 +55,8 @@ def current(document: bytes) -> Message:
 
 def is_live(fields: Message) -> bool:
     return bool(fields) and "deleted" not in fields
+
+
+def first_time(document: bytes) -> int:
+    """When the oldest change that still shows was made."""
+    return int(document[2 : document.index(b",")])

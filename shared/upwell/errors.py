@@ -21,3 +21,7 @@ class UnavailableError(UpwellError):
 
 class NotReadyError(UpwellError):
     """A strategy was asked for before it had anything to serve from."""
+
+
+class ForbiddenError(UpwellError):
+    """The caller's key does not reach this."""

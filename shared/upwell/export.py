@@ -1,7 +1,7 @@
 """What is stored, as the messages that would store it again."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 import orjson
 
@@ -18,7 +18,7 @@ def stored(store: Store, kind: Kind) -> Iterator[Message]:
         for page in store.logs.scan(with_notes=True):
             store.catch_up_names(store.state())
             for history in page:
-                yield from events_of(store, history)
+                yield from events_of(history, store.items.names, store.types.names)
         return
     store.catch_up_names(store.state())
     if kind == "items":
@@ -28,17 +28,38 @@ def stored(store: Store, kind: Kind) -> Iterator[Message]:
         yield from map(with_readable_times, filter(is_live, map(current, store.profiles.scan())))
 
 
-def events_of(store: Store, history: History) -> Iterator[Message]:
-    """A user's events in the order of their arrival. The store's names must cover them."""
+def everything_on(store: Store, user: str) -> Message:
+    """All that is held on one user. It leaves the store's own name tables alone."""
+    own = Store(store.server)
+    (history,), (profile,), guard = (
+        own.logs.histories([user]),
+        own.profiles.read([user]),
+        own.logs.guard(user),
+    )
+    items = sorted(set(layout.unpack(history.log, layout.RECORD)["item"].tolist()))
+    own.types.catch_up()
+    fields = current(profile)
+    return {
+        "user_id": user,
+        "profile": with_readable_times(fields) if is_live(fields) else None,
+        "merged_visitors": list(guard.visitors),
+        "events": list(events_of(history, own.items.look_up(items), own.types.names)),
+    }
+
+
+def events_of(
+    history: History, items: Sequence[str] | Mapping[int, str], configured_types: list[str]
+) -> Iterator[Message]:
+    """A user's events in the order of their arrival."""
     notes = iter(history.notes.splitlines())
-    types = [*layout.BUILT_IN_TYPES, *store.types.names]
+    types = [*layout.BUILT_IN_TYPES, *configured_types]
     records = layout.unpack(history.log, layout.RECORD)
     columns = records[["time", "position", "item", "value", "type", "flags"]].tolist()
     for time, position, item, value, code, flags in columns:
         owner = "user_id"
-        if flags & (layout.BY_ANONYMOUS_ID | layout.BY_SESSION_ID):
+        if flags & layout.BY_VISITOR:
             owner = "anonymous_id" if flags & layout.BY_ANONYMOUS_ID else "session_id"
-        event = {owner: history.user, "item_id": store.items.names[item], "type": types[code]}
+        event: Message = {owner: history.user, "item_id": items[item], "type": types[code]}
         event["timestamp"] = time
         if not math.isnan(value):
             event["value"] = value

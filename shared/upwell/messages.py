@@ -6,7 +6,8 @@ They are TypedDicts, which pydantic validates three times as fast as models.
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any, Literal, Required
+from functools import lru_cache
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Required
 
 from pydantic import (
     Field,
@@ -20,7 +21,9 @@ from pydantic_core import core_schema as schema
 from typing_extensions import TypedDict
 
 from upwell.errors import InvalidInputError
-from upwell.settings import Settings
+
+if TYPE_CHECKING:
+    from upwell.settings import Settings
 
 Kind = Literal["events", "items", "users"]
 KINDS: tuple[Kind, ...] = ("events", "items", "users")
@@ -173,6 +176,7 @@ SHAPES: dict[Kind, type] = {"events": Event, "items": Item, "users": User}
 TIME_FIELDS = ("timestamp", "published_at", "expires_at", "updated_at")
 
 Message = dict[str, Any]
+_TIME: TypeAdapter[int] = TypeAdapter(Time)
 
 
 def owner_of(event: Message) -> str:
@@ -188,7 +192,17 @@ def with_readable_times(message: Message) -> Message:
 
 def first_problem(error: ValidationError) -> InvalidInputError:
     problem = error.errors(include_url=False, include_input=False)[0]
-    return InvalidInputError(".".join(map(str, problem["loc"])), problem["msg"])
+    return InvalidInputError(
+        ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
+    )
+
+
+@lru_cache(256)
+def milliseconds_of(value: str | float) -> int:
+    try:
+        return _TIME.validate_python(value)
+    except ValidationError as error:
+        raise InvalidInputError("filter", f"{value!r} {first_problem(error).problem}") from None
 
 
 class MessageParser:
@@ -197,7 +211,7 @@ class MessageParser:
     Normal form: ids are strings, times are epoch milliseconds, and the type is its own name.
     """
 
-    def __init__(self, kind: Kind, settings: Settings) -> None:
+    def __init__(self, kind: Kind, settings: "Settings") -> None:
         adapter: TypeAdapter[Message] = TypeAdapter(SHAPES[kind])
         self._validate: Callable[[bytes], Message] = adapter.validator.validate_json
         self._is_event = kind == "events"
@@ -212,6 +226,8 @@ class MessageParser:
         except ValidationError as error:
             raise first_problem(error) from None
         if not self._is_event:
+            if "merge_from" in message and message["merge_from"] == message["user_id"]:
+                raise InvalidInputError("merge_from", "an id cannot be merged into itself")
             return message
         if not owner_of(message):
             raise InvalidInputError("user_id", "one of user_id, anonymous_id, session_id is needed")

@@ -25,6 +25,7 @@ from pydantic_settings import (
 )
 
 from upwell.errors import UpwellError
+from upwell.queries import Scenario
 
 SETTINGS_FILE = "upwell.toml"
 
@@ -144,6 +145,33 @@ HYBRIDS: dict[str, Hybrid] = {
 }
 
 
+class Variant(Section):
+    """Its other keys are options, as in a scenario."""
+
+    weight: float = Field(default=1.0, gt=0, le=1e6)
+    options: Scenario
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_options(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        own = {name: given[name] for name in given.keys() & {"weight"}}
+        return own | {"options": {name: given[name] for name in given.keys() - own}}
+
+
+class Experiment(Section):
+    scenario: str | None = None  # the placement that it runs in; unset is lists that name none
+    variants: dict[str, Variant] = Field(min_length=2)  # the first is the control
+
+
+SCENARIOS = {
+    "bought-together": Scenario(strategy="bought-together"),
+    "alternatives": Scenario(strategy="alternatives"),
+    "again": Scenario(strategy="again", leave_out="nothing"),
+}
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="UPWELL_",
@@ -165,6 +193,8 @@ class Settings(BaseSettings):
     probe_port: int | None = Field(default=None, ge=1, le=65535)
     read_keys: _Keys = []
     write_keys: _Keys = []
+    publishable_keys: _Keys = []
+    cors_origins: Annotated[list[str], NoDecode, _Commas] = []
     wait_seconds: float = Field(default=10.0, gt=0)
     require_catalogue: bool = False
 
@@ -179,6 +209,9 @@ class Settings(BaseSettings):
 
     strategy: str = "auto"
     hybrids: dict[str, Hybrid] = HYBRIDS
+    scenarios: dict[str, Scenario] = SCENARIOS
+    experiments: dict[str, Experiment] = {}
+    explore: float = Field(default=0.05, ge=0, le=0.5)
     learn_switch: bool = True
     switch_events: int = Field(default=2_000_000, ge=1000)
     switch_examples: int = Field(default=20_000, ge=1000)
@@ -187,6 +220,11 @@ class Settings(BaseSettings):
     @classmethod
     def _add_built_in_hybrids(cls, hybrids: dict[str, Hybrid]) -> dict[str, Hybrid]:
         return HYBRIDS | hybrids
+
+    @field_validator("scenarios")
+    @classmethod
+    def _add_built_in_scenarios(cls, scenarios: dict[str, Scenario]) -> dict[str, Scenario]:
+        return SCENARIOS | scenarios
 
     @field_validator("event_weights")
     @classmethod
@@ -208,6 +246,11 @@ class Settings(BaseSettings):
         for alias, name in self.event_aliases.items():
             if name not in self.event_weights:
                 raise ValueError(f"event_aliases: {alias!r} names the unknown type {name!r}")
+        placements = [experiment.scenario for experiment in self.experiments.values()]
+        if unknown := set(placements) - {None, *self.scenarios}:
+            raise ValueError(f"experiments: there is no scenario {unknown.pop()!r}")
+        if len(set(placements)) < len(placements):
+            raise ValueError("experiments: a scenario can run only one at a time")
         if self.rating_scale and self.rating_scale[0] >= self.rating_scale[1]:
             raise ValueError("rating_scale: give the lowest rating, then the highest")
         return self

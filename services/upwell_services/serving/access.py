@@ -29,20 +29,43 @@ class Access:
             right: {_digest(key.get_secret_value().encode()) for key in keys}
             for right, keys in (("read", settings.read_keys), ("write", settings.write_keys))
         }
-        self._all_keys = self._keys["read"] | self._keys["write"]
+        self._publishable = {
+            _digest(key.get_secret_value().encode()) for key in settings.publishable_keys
+        }
+        self._all_keys = self._keys["read"] | self._keys["write"] | self._publishable
+        self._origins = {origin.rstrip("/").encode() for origin in settings.cors_origins}
         self._local_host = b"localhost"
 
-    def check(self, headers: Mapping[bytes, bytes], right: Right) -> None:
+    def check(self, headers: Mapping[bytes, bytes], right: Right, *, for_pages: bool) -> bool:
+        """Returns whether the caller has only a publishable key."""
         if not self._all_keys:
-            return self._check_local(headers)
+            self._check_local(headers)
+            return False
         scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
         digest = _digest(key.strip())
         if scheme.lower() != b"bearer" or digest not in self._all_keys:
             challenge = {"WWW-Authenticate": "Bearer"}
             raise HTTPException(401, "Send an API key as `Authorization: Bearer KEY`.", challenge)
-        if digest not in self._keys[right]:
+        if digest in self._keys[right]:
+            return False
+        if not (for_pages and digest in self._publishable):
             raise HTTPException(403, f"This route needs a {right} key.")
-        return None
+        if b"origin" in headers and not self.cors(headers):
+            raise HTTPException(403, "This origin is not in cors_origins.")
+        return True
+
+    def cors(self, headers: Mapping[bytes, bytes]) -> dict[str, str]:
+        """The headers that let a page from a configured origin read a reply."""
+        origin = headers.get(b"origin")
+        if origin is None or not self._publishable or self._origins.isdisjoint((origin, b"*")):
+            return {}
+        return {
+            "access-control-allow-origin": origin.decode("latin-1"),
+            "access-control-allow-headers": "authorization, content-type",
+            "access-control-allow-methods": "GET, POST",
+            "access-control-max-age": "7200",
+            "vary": "origin",
+        }
 
     def _check_local(self, headers: Mapping[bytes, bytes]) -> None:
         """With no keys, a web page in the operator's browser must not reach the API either."""

@@ -8,7 +8,7 @@ import logging
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, get_origin
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote
 
 import orjson
@@ -16,12 +16,14 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from upwell.errors import InvalidInputError, NotReadyError, UnavailableError
+from upwell.errors import ForbiddenError, InvalidInputError, NotReadyError, UnavailableError
+from upwell.messages import MAX_ID_LENGTH
 from upwell_services.serving.access import Access, Right
 
 log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 16 * 1024 * 1024
+_REPEATABLE = {"category", "exclude", "fields"}
 _SWITCHES = ("wait", "explain")  # `?wait` means `?wait=true`; any other blank means unset
 
 
@@ -29,6 +31,7 @@ class Request(NamedTuple):
     id: str  # the path's {id}, if it has one
     parameters: dict[str, Any]
     body: bytes
+    visitors_only: bool  # it came with a publishable key
 
 
 class Reply(NamedTuple):
@@ -49,11 +52,12 @@ class Route:
     parameters: type[BaseModel] | None = None
     body: Any = None  # types, for the docs
     replies: dict[int, Any] = field(default_factory=dict)
+    for_pages: bool = False  # a publishable key may call it
 
     def __post_init__(self) -> None:
         self.pattern = re.compile(self.path.replace("{id}", "([^/]+)").encode())
         fields = self.parameters.model_fields if self.parameters else {}
-        self.repeatable = {name for name, f in fields.items() if get_origin(f.annotation) is list}
+        self.repeatable = fields.keys() & _REPEATABLE
 
 
 class Api:
@@ -66,28 +70,34 @@ class Api:
         self._pages = pages
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers: dict[str, str] = {}
+        sent = dict(scope["headers"])
+        headers = self._access.cors(sent)
         try:
+            if headers and scope["method"] == "OPTIONS":
+                raise HTTPException(200, "This origin may call.")
             # The raw path, so that an id may hold an escaped slash.
             if (found := self._find(scope["method"], scope["raw_path"])) is None:
                 return await self._pages(scope, receive, send)
-            content, status = await self._handle(*found, scope, receive)
+            content, status = await self._handle(*found, sent, scope, receive)
         except HTTPException as error:
             content, status = {"detail": error.detail}, error.status_code
             headers |= error.headers or {}
         except InvalidInputError as error:
             content, status = _explained(error), 422
+        except ForbiddenError as error:
+            content, status = {"detail": str(error)}, 403
         except NotReadyError as error:
             content, status = {"detail": str(error)}, 409
         except UnavailableError as error:
             log.warning("%s", error)
-            content, status, headers = {"detail": str(error)}, 503, {"retry-after": "1"}
+            content, status = {"detail": str(error)}, 503
+            headers["retry-after"] = "1"
         body = orjson.dumps(content)
         raw_headers = [
             (b"content-type", b"application/json"),
             (b"content-length", b"%d" % len(body)),
         ]
-        raw_headers += [(name.encode(), value.encode()) for name, value in headers.items()]
+        raw_headers += [(name.encode(), value.encode("latin-1")) for name, value in headers.items()]
         await send({"type": "http.response.start", "status": status, "headers": raw_headers})
         await send({"type": "http.response.body", "body": body})
         return None
@@ -103,9 +113,19 @@ class Api:
             raise HTTPException(405, f"Use {' or '.join(methods)}.", {"Allow": ", ".join(methods)})
         return None
 
-    async def _handle(self, route: Route, raw_id: bytes, scope: Scope, receive: Receive) -> Reply:
-        if route.right:
-            self._access.check(dict(scope["headers"]), route.right)
+    async def _handle(
+        self,
+        route: Route,
+        raw_id: bytes,
+        headers: dict[bytes, bytes],
+        scope: Scope,
+        receive: Receive,
+    ) -> Reply:
+        limited = (
+            self._access.check(headers, route.right, for_pages=route.for_pages)
+            if route.right
+            else False
+        )
         parameters: dict[str, Any] = {}
         try:
             path_id = unquote(raw_id.decode(), errors="strict")
@@ -121,8 +141,10 @@ class Api:
                         parameters[name] = value or True
         except UnicodeDecodeError:
             raise InvalidInputError("", "the URL must be percent-encoded UTF-8") from None
+        if len(path_id) > MAX_ID_LENGTH:
+            raise InvalidInputError("id", f"may hold {MAX_ID_LENGTH} characters at most")
         body = await _body(receive) if route.body else b""
-        return await route.handler(self._backend, Request(path_id, parameters, body))
+        return await route.handler(self._backend, Request(path_id, parameters, body, limited))
 
 
 async def _body(receive: Receive) -> bytes:

@@ -4,34 +4,51 @@ import asyncio
 import contextlib
 import gc
 import logging
+import os
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from upwell.connection import Connection
-from upwell.errors import UnavailableError
-from upwell.mirror.mirror import Mirror
+from upwell.errors import UnavailableError, UpwellError
+from upwell.mirror.mirror import LoadedModel, Mirror
 from upwell.pipeline.recommender import recommend
 from upwell.pipeline.strategies import check_settings
 from upwell.pipeline.warming import warm
 from upwell.queries import Query
+from upwell.settings import SETTINGS_FILE, Settings, load_settings
 from upwell_services.serving.batcher import Batcher
 
 log = logging.getLogger(__name__)
 
 _UPKEEP_SECONDS = 0.1
+_RELOADED = ("scenarios", "experiments", "hybrids", "strategy", "explore")
+
+
+def _settings_stamp() -> tuple[int, ...]:
+    with contextlib.suppress(OSError):
+        found = os.stat(SETTINGS_FILE)
+        return found.st_mtime_ns, found.st_size, found.st_ino
+    return ()
 
 
 class Lists:
     def __init__(self, connection: Connection) -> None:
         self._store = connection.store
         self._mirror = Mirror(connection.store, connection.settings)
-        check_settings(self._mirror.scene)
+        check_settings(self._mirror.scene, connection.settings)
         self._batcher: Batcher[Query | Callable[[Mirror], Any], Any] = Batcher(self._work)
         self.ask = self._batcher.submit  # a query, or a function of the current mirror
         self.ready = False
+        self.reload_error: str | None = None
+        self._file_stamp = _settings_stamp()
         self._last_beat: object = None
         self._upkeep = asyncio.create_task(self._keep_current())
+
+    @property
+    def settings(self) -> Settings:
+        return self._mirror.settings
 
     def close(self) -> None:
         self._upkeep.cancel()
@@ -43,12 +60,33 @@ class Lists:
         answers = iter(recommend(self._mirror, [job for job in jobs if isinstance(job, Query)]))
         return [next(answers) if isinstance(job, Query) else job(self._mirror) for job in jobs]
 
+    def _upkeep_turn(self, models: list[LoadedModel], mirror: Mirror) -> None:
+        mirror.install(models)
+        mirror.share_tries()
+        if (stamp := _settings_stamp()) != self._file_stamp:
+            self._file_stamp = stamp
+            self._reload(mirror)
+
+    def _reload(self, mirror: Mirror) -> None:
+        """A file with a mistake changes nothing."""
+        try:
+            loaded = load_settings()
+            settings = mirror.settings.model_copy(update={n: getattr(loaded, n) for n in _RELOADED})
+            check_settings(mirror.scene, settings)
+        except UpwellError as error:
+            self.reload_error = str(error)
+            log.error("Kept the last scenarios. %s", error)
+        else:
+            mirror.settings = mirror.scene.settings = settings
+            self.reload_error = None
+            log.info("Reloaded the scenarios")
+
     async def _keep_current(self) -> None:
         """Follow the feeds while idle, and load new models beside the requests."""
         while True:
             try:
                 models = await asyncio.to_thread(self._beat_and_load)
-                await self.ask(lambda mirror, models=models: mirror.install(models))  # type: ignore[misc]
+                await self.ask(partial(self._upkeep_turn, models))
                 del models
                 if not self.ready:
                     await asyncio.to_thread(warm, self._mirror.settings)

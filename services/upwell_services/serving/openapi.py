@@ -69,5 +69,7 @@ def _parameters(route: Route) -> list[dict[str, Any]]:
         description = schema.pop("description", "")
         if name in route.repeatable:
             schema = {"type": "array", "items": {"type": "string"}}
+        elif any(part.get("type") in ("object", "array") for part in schema.get("anyOf", ())):
+            schema, description = {"type": "string"}, f"{description} As JSON."
         found.append({"name": name, "in": "query", "description": description, "schema": schema})
     return found

@@ -10,13 +10,24 @@ from pydantic import BaseModel, ConfigDict, Field
 from starlette.exceptions import HTTPException
 from typing_extensions import TypedDict
 
+from upwell import experiments
 from upwell.connection import Connection
 from upwell.documents import current, is_live
 from upwell.errors import InvalidInputError
-from upwell.messages import ID_FIELDS, SHAPES, Item, Kind, User, with_readable_times
+from upwell.export import everything_on
+from upwell.messages import ID_FIELDS, SHAPES, Id, Item, Kind, User, with_readable_times
 from upwell.mirror.mirror import Mirror
 from upwell.pipeline import strategies
-from upwell.queries import Options, Query, Recommendations, validated
+from upwell.queries import (
+    Absence,
+    Options,
+    Query,
+    Recommendations,
+    TrendingOptions,
+    WhyNot,
+    validated,
+)
+from upwell.settings import Experiment
 from upwell_services.serving.http import Reply, Request, Route
 from upwell_services.serving.lists import Lists
 from upwell_services.serving.writes import Accepted, Writes
@@ -50,33 +61,81 @@ class Status(TypedDict):
     status: str
 
 
-async def _list(backend: Backend, request: Request, **subject: Any) -> Reply:
-    for name in request.parameters.keys() - Options.model_fields.keys():
-        raise InvalidInputError(name, f"not an option; use {', '.join(Options.model_fields)}")
-    return Reply(await backend.lists.ask(validated(Query, subject | request.parameters)))
+class Merge(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    visitor: Id = Field(alias="from")
+
+
+async def _list(
+    backend: Backend, request: Request, options: type[Options], usual: str | None, **subject: Any
+) -> Reply:
+    for name in (
+        request.parameters.keys() - options.model_fields.keys() if request.parameters else ()
+    ):
+        raise InvalidInputError(name, f"not an option; use {', '.join(options.model_fields)}")
+    query = validated(Query, request.parameters | subject)
+    return Reply(
+        await backend.lists.ask(
+            query.decided(usual_strategy=usual, visitors_only=request.visitors_only)
+        )
+    )
 
 
 async def personal(backend: Backend, request: Request) -> Reply:
-    return await _list(backend, request, user_id=request.id)
+    return await _list(backend, request, Options, None, user_id=request.id)
 
 
 async def similar(backend: Backend, request: Request) -> Reply:
-    return await _list(backend, request, items=[request.id], strategy=strategies.RULES)
+    return await _list(backend, request, Options, strategies.RULES, items=[request.id])
 
 
 async def trending(backend: Backend, request: Request) -> Reply:
-    return await _list(backend, request, strategy="trending")
+    return await _list(backend, request, TrendingOptions, "trending")
 
 
-async def general(backend: Backend, request: Request) -> Reply:
+async def general(shape: type[Query], backend: Backend, request: Request) -> Reply:
     for name in request.parameters:
         raise InvalidInputError(name, "this route takes its options in the body")
-    return Reply(await backend.lists.ask(validated(Query, request.body)))
+    query = validated(shape, request.body)
+    return Reply(await backend.lists.ask(query.decided(visitors_only=request.visitors_only)))
+
+
+async def merge(backend: Backend, request: Request) -> Reply:
+    message = {"user_id": request.id, "merge_from": validated(Merge, request.body).visitor}
+    return await write("users", backend, request._replace(body=orjson.dumps(message)))
+
+
+async def export_user(backend: Backend, request: Request) -> Reply:
+    return Reply(await asyncio.to_thread(everything_on, backend.connection.store, request.id))
+
+
+async def list_scenarios(backend: Backend, request: Request) -> Reply:
+    names = sorted(backend.lists.settings.scenarios)
+    return Reply({"scenarios": names, "reload_error": backend.lists.reload_error})
+
+
+async def list_experiments(backend: Backend, request: Request) -> Reply:
+    def described(name: str, experiment: Experiment) -> dict[str, Any]:
+        count = backend.connection.store.experiments.counts
+        counts = {
+            variant: count(experiments.arm_of(name, variant)) for variant in experiment.variants
+        }
+        return {
+            "name": name,
+            "scenario": experiment.scenario,
+            "variants": experiments.results(counts),
+        }
+
+    running = backend.lists.settings.experiments.items()
+    return Reply({"experiments": [await asyncio.to_thread(described, *each) for each in running]})
 
 
 async def write(kind: Kind, backend: Backend, request: Request) -> Reply:
     wait = bool(request.parameters) and validated(WriteOptions, request.parameters).wait
-    accepted = await backend.writes.accept(kind, request.body, wait=wait)
+    accepted = await backend.writes.accept(
+        kind, request.body, wait=wait, visitors_only=request.visitors_only
+    )
     return Reply(accepted, 200 if accepted["applied"] else 202)
 
 
@@ -129,13 +188,22 @@ async def readiness(backend: Backend, request: Request) -> Reply:
 
 
 _LIST = {200: Recommendations}
+_OBJECT = {200: dict[str, Any]}
 _WRITE = {200: Accepted, 202: Accepted}
 
 
 def _publishing(kind: Kind, summary: str) -> Route:
     body = SHAPES[kind] | list[SHAPES[kind]]  # type: ignore[valid-type]
     return Route(
-        "POST", f"/v1/{kind}", partial(write, kind), summary, "write", WriteOptions, body, _WRITE
+        "POST",
+        f"/v1/{kind}",
+        partial(write, kind),
+        summary,
+        "write",
+        WriteOptions,
+        body,
+        _WRITE,
+        kind == "events",
     )
 
 
@@ -146,20 +214,67 @@ def _deleting(kind: Kind, summary: str) -> Route:
     )
 
 
-def _listing(path: str, handler: Any, summary: str) -> Route:
-    return Route("GET", path, handler, summary, "read", Options, None, _LIST)
+def _listing(path: str, handler: Any, summary: str, options: type[Options] = Options) -> Route:
+    return Route("GET", path, handler, summary, "read", options, None, _LIST, for_pages=True)
 
 
 ROUTES = [
     _listing("/v1/users/{id}/recommendations", personal, "A user's or visitor's personal list"),
     _listing("/v1/items/{id}/similar", similar, "Items that go with this one"),
-    _listing("/v1/trending", trending, "What is popular now"),
-    Route("POST", "/v1/recommendations", general, "Any list", "read", None, Query, _LIST),
+    _listing("/v1/trending", trending, "What is popular now", TrendingOptions),
+    Route(
+        "POST",
+        "/v1/recommendations",
+        partial(general, Query),
+        "Any list",
+        "read",
+        None,
+        Query,
+        _LIST,
+        True,
+    ),
+    Route(
+        "POST",
+        "/v1/why-not",
+        partial(general, WhyNot),
+        "Why a list lacks an item",
+        "read",
+        None,
+        WhyNot,
+        {200: Absence},
+    ),
     _publishing("events", "Send one event or an array"),
     _publishing("items", "Declare or change items"),
     _publishing("users", "Declare or change users"),
     Route("GET", "/v1/items/{id}", read_item, "An item", "read", replies={200: Item}),
     Route("GET", "/v1/users/{id}", read_user, "A user's profile", "read", replies={200: User}),
+    Route(
+        "POST",
+        "/v1/users/{id}/merge",
+        merge,
+        "Join a visitor to an account",
+        "write",
+        WriteOptions,
+        Merge,
+        _WRITE,
+    ),
+    Route(
+        "GET",
+        "/v1/users/{id}/export",
+        export_user,
+        "All that is held on a user",
+        "read",
+        replies=_OBJECT,
+    ),
+    Route("GET", "/v1/scenarios", list_scenarios, "The scenarios", "read", replies=_OBJECT),
+    Route(
+        "GET",
+        "/v1/experiments",
+        list_experiments,
+        "The experiments' results",
+        "read",
+        replies=_OBJECT,
+    ),
     _deleting("items", "Take an item out of every list"),
     _deleting("users", "Erase a user's profile and events"),
     Route(

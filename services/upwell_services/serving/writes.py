@@ -10,8 +10,10 @@ from typing_extensions import TypedDict
 
 from upwell.bus.base import Offsets
 from upwell.connection import Connection
-from upwell.errors import InvalidInputError, UnavailableError
+from upwell.errors import ForbiddenError, InvalidInputError, UnavailableError
+from upwell.learning.accounts import merge_obstacle
 from upwell.messages import ID_FIELDS, KINDS, SHAPES, Kind, MessageParser, owner_of
+from upwell.store.logs import is_account
 from upwell_services.serving.batcher import Batcher
 
 MAX_BATCH_LENGTH = 10_000
@@ -33,12 +35,14 @@ class Writes:
         self._publisher: Batcher[tuple[Kind, Keyed], Offsets] = Batcher(self._publish)
         self._checker: Batcher[Offsets, bool] = Batcher(self._are_applied)
 
-    async def accept(self, kind: Kind, body: bytes, *, wait: bool) -> Accepted:
+    async def accept(self, kind: Kind, body: bytes, *, wait: bool, visitors_only: bool) -> Accepted:
         """Publish all of a body, or none."""
         if len(body) <= _INLINE_BYTES:
             messages, ignored = self._validated(kind, body)
         else:
             messages, ignored = await asyncio.to_thread(self._validated, kind, body)
+        if visitors_only or (kind == "users" and b"merge_from" in body):
+            await asyncio.to_thread(self._check_accounts, kind, messages)
         if messages:
             offsets = await self._publisher.submit((kind, messages))
             wait = wait and await self._applied_in_time(offsets)
@@ -69,6 +73,20 @@ class Writes:
             key = owner_of(message) if kind == "events" else message[ID_FIELDS[kind]]
             messages.append((key.encode(), payload))
         return messages, set().union(*elements) - SHAPES[kind].__annotations__.keys()
+
+    def _check_accounts(self, kind: Kind, messages: Keyed) -> None:
+        store, parsed = self._connection.store, [self._parsers[kind].parse(p) for _, p in messages]
+        if kind == "users":
+            for index, message in enumerate(parsed):
+                visitor = message.get("merge_from")
+                if visitor and (obstacle := merge_obstacle(store, visitor)):
+                    raise InvalidInputError("merge_from", obstacle, index)
+            return
+        _, logs, profiles = store.read(list(set(map(owner_of, parsed))))
+        if any(event.get("user_id") for event in parsed) or any(map(is_account, logs, profiles)):
+            raise ForbiddenError(
+                "A publishable key sends only visitors' events, under anonymous_id."
+            )
 
     def _publish(self, jobs: list[tuple[Kind, Keyed]]) -> Sequence[Offsets | Exception]:
         results: dict[Kind, Offsets | Exception] = {}

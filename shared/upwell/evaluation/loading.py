@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from upwell.arrays import Items, first_equal
-from upwell.documents import merged
+from upwell.documents import current, merged
 from upwell.learning.eventlog import EventLog
 from upwell.learning.records import add_segments, to_records
 from upwell.learning.segments import of_profile
 from upwell.messages import ID_FIELDS, Kind, MessageParser, now_ms
+from upwell.mirror.variants import products_of
 from upwell.settings import Settings
 from upwell.store.layout import RECORD
 from upwell.store.users import short_hashes
@@ -51,6 +52,9 @@ def load(events: Batches, items: Batches, users: Batches, settings: Settings) ->
     copies = first_equal(records["identity"].view(np.int64) + owners)
     kept = np.flatnonzero(copies == np.arange(len(records)))
     records, owners = records.take(kept), owners[kept]
+    records["item"] = products_of(enumerate(map(current, catalogue.values())), len(item_ids))[
+        records["item"]
+    ]
     segments = np.array([of_profile(profiles.get(user, b"")) for user in user_ids], np.uint64)
     log = EventLog.of(records, owners, short_hashes(list(user_ids)), segments)
     return Loaded(log, list(item_ids), list(type_ids), list(catalogue.values()))

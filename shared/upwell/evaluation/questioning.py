@@ -84,13 +84,13 @@ class Rehearsal:
         self._rating_values = loaded.log.column("value")[self._ratings]
         self._tally = b""
         self._published: dict[str, Arrays] = {}
-        strategies.check_settings(scene)
+        strategies.check_settings(scene, settings)
         known = strategies.readiness(scene)
         for name in set(names).difference(known):
             raise InvalidInputError(
                 "strategy", f"{name!r} is not one of {', '.join(sorted(known))}"
             )
-        others = sorted(known.keys() - {strategies.AUTO, strategies.BLEND})
+        others = sorted(known.keys() - {strategies.AUTO, strategies.BLEND, "again", "interests"})
         self.names = list(dict.fromkeys(names)) or [strategies.AUTO, *others]
         live = scene.signals.keys() - set(MODELS)
         self._needed = [
@@ -135,7 +135,7 @@ class Rehearsal:
     def ask(self, count: int) -> tuple[int, dict[str, Ranked]]:
         """The history length and the lists of the user whose event is next."""
         scene, subject = self._scene, self._replay.subject()
-        allowed = scene.catalogue.eligible(int(self._times[self._replay.position]), ())
+        allowed = scene.catalogue.selection(int(self._times[self._replay.position])).products
         with leaving_out(allowed, subject.acted_on):
             turn = Turn(scene, subject, allowed, count)
             own = {strategies.AUTO: scene.settings.strategy}

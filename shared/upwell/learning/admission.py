@@ -14,6 +14,7 @@ from upwell.learning import clock, ratings
 from upwell.learning.records import Arrivals
 from upwell.store import layout
 from upwell.store.layout import Runs
+from upwell.store.logs import Guard
 from upwell.store.store import Store
 
 NEW, STORED_BEFORE, DUPLICATE, TOO_OLD = range(4)
@@ -28,19 +29,31 @@ class Admitted(NamedTuple):
     events: Array  # for each record, the batch's event that it stores, or -1
 
 
-def admit(store: Store, arrivals: Arrivals) -> tuple[Array, list[Admitted]]:
+def admit(
+    store: Store, arrivals: Arrivals, *, ticked: bool = False
+) -> tuple[Array, list[Admitted]]:
     """Returns each event's verdict, and the logs that now hold the ones that count."""
-    records, owners = arrivals.records, arrivals.owners
-    verdicts = np.empty(len(records), np.uint8)
-    has_tick = np.zeros(len(records), np.bool_)
+    records, owners, users = arrivals.records, arrivals.owners.copy(), list(arrivals.users)
+    verdicts = np.full(len(records), TOO_OLD, np.uint8)
+    has_tick = np.full(len(records), ticked)
     in_time_order = np.argsort(arrivals.claimed_times, kind="stable")
-    by_user = in_time_order[np.argsort(owners[in_time_order], kind="stable")]
-    pending, admitted = np.arange(len(arrivals.users)), []
-    while len(pending):
-        starts = np.append(np.searchsorted(owners[by_user], pending), len(by_user))
-        opened = store.logs.open([arrivals.users[user] for user in pending.tolist()])
+    waiting, admitted = in_time_order, []
+    while len(waiting):
+        by_user = waiting[np.argsort(owners[waiting], kind="stable")]
+        starts = np.append(np.flatnonzero(np.diff(owners[by_user], prepend=-1)), len(by_user))
+        pending = owners[by_user[starts[:-1]]]
+        opened = store.logs.open([users[user] for user in pending.tolist()])
+        horizons, rerouted = np.full(len(pending), layout.NO_HORIZON), False
+        for index, guard in opened.guards.items():
+            horizons[index] = guard.horizon
+            if guard.accounts:
+                rerouted |= _reroute(
+                    by_user[starts[index] : starts[index + 1]], guard, records, owners, users
+                )
+        if rerouted:
+            waiting = waiting[owners[waiting] >= 0]
+            continue
         stored = Runs.of(opened.logs, layout.RECORD)
-        horizons = np.array(opened.horizons, np.int64)
         verdicts[by_user], found = _judge(*stored, records, by_user, starts, horizons)
 
         is_new = verdicts[by_user] == NEW
@@ -58,9 +71,24 @@ def admit(store: Store, arrivals: Arrivals) -> tuple[Array, list[Admitted]]:
         for user in refused:
             events[logs_starts[user] : logs_starts[user + 1]] = -1
         admitted.append(Admitted(list(opened.users), Runs(logs, logs_starts), events))
-        pending = pending[np.array(sorted(refused), np.int64)]
-        by_user = by_user[np.isin(owners[by_user], pending)] if refused else by_user
+        waiting = waiting[np.isin(owners[waiting], pending[refused])] if refused else waiting[:0]
     return verdicts, admitted
+
+
+def _reroute(events: Array, guard: Guard, records: Array, owners: Array, users: list[str]) -> bool:
+    """Hand a merged visitor's events to its account, or to nobody (-1) if that was erased."""
+    events = events[records["flags"][events] & layout.BY_VISITOR > 0]
+    numbers = {"": -1}
+    for event in events.tolist():
+        time = int(records["time"][event])
+        account = guard.account_at(time) if time > guard.horizon else ""
+        if account not in numbers:
+            if account not in users:
+                users.append(account)
+            numbers[account] = users.index(account)
+        owners[event] = numbers[account]
+    records["flags"][events] &= ~np.uint16(layout.BY_VISITOR)
+    return len(events) > 0
 
 
 def trim(store: Store, admitted: Admitted, limit: int) -> int:
@@ -80,7 +108,7 @@ def cut(store: Store, user: str, horizon: int, keep: int = 0) -> int:
     """Drop a user's events up to `horizon`, but for the latest `keep`, and refuse any more."""
     while True:
         opened = store.logs.open([user])
-        if opened.horizons[0] > horizon:
+        if opened.guard(0).horizon > horizon:
             return 0
         (history,) = store.logs.histories([user])
         if history.log != opened.logs[0]:
@@ -88,7 +116,9 @@ def cut(store: Store, user: str, horizon: int, keep: int = 0) -> int:
         records = layout.unpack(history.log, layout.RECORD)
         stays = records["time"] > horizon
         stays[np.argsort(records["time"], kind="stable")[::-1][:keep]] = True
-        if store.logs.cut(opened, horizon, history.only(stays)):
+        if store.logs.rewrite(
+            opened, opened.guard(0)._replace(horizon=horizon), history.only(stays)
+        ):
             return int((~stays).sum())
 
 

@@ -2,8 +2,8 @@
 
 The commit order, which any crash may interrupt and any consumer may run again:
 
-1. Bury the bad messages. A letter may be written twice; its offset tells.
-2. Merge item and user messages, which is safe to repeat.
+1. Apply item and user messages, which is safe to repeat.
+2. Bury the bad messages. A letter may be written twice; its offset tells.
 3. Admit events to their users' logs, which refuses any that are there.
 4. Add pairs to each shard, together with its offsets. A shard that is ahead skips what it has.
 5. Add popularity, together with the offsets that mean "applied".
@@ -12,32 +12,29 @@ The commit order, which any crash may interrupt and any consumer may run again:
 
 import logging
 import math
-from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from upwell.arrays import Array
-from upwell.bus.base import RECEIPT_KEY, Chunk
-from upwell.learning import admission, counting, rows
+from upwell.bus.base import Chunk
+from upwell.learning import admission, rows
+from upwell.learning.batch import Events, Tallies, note_outcome
 from upwell.learning.decoding import Decoded, dead_letter, decode
 from upwell.learning.profiles import apply_changes
-from upwell.learning.records import add_segments, to_records
 from upwell.learning.taste import Weighting
 from upwell.messages import KINDS, MessageParser
 from upwell.mirror.popularity import save_popularity
 from upwell.settings import Settings
 from upwell.store.counts import META, Move, OffsetsMovedError, Slice
-from upwell.store.layout import ACT, PAIR, SHARDS, Runs, first_position
+from upwell.store.layout import ACT, ERASED, PAIR, SHARDS, Runs
 from upwell.store.store import Store
 from upwell.store.users import short_hashes
 
 log = logging.getLogger(__name__)
 
-Tallies = Counter[tuple[str, str]]
 _FIRST_BATCH, _LARGEST_BATCH = 5_000, 80_000  # messages
 _BATCH_BYTES = 64 << 20  # of logs read and pairs made
-_UNCOUNTED = {admission.DUPLICATE: "duplicates", admission.TOO_OLD: "too_old"}
 
 
 class Ingest:
@@ -76,36 +73,46 @@ class Ingest:
             raise OffsetsMovedError
         store.catch_up_names(store.state())
 
+        erased = [
+            user
+            for part in batch
+            if part.chunk.kind != "events"
+            for user in apply_changes(store, part)
+        ]
         tallies = self._bury_rejects(batch, offsets[META])
-        for part, applied in zip(batch, offsets[META].tolist(), strict=True):
-            if part.chunk.kind != "events":
-                apply_changes(store, part)
-                due = sum(part.chunk.offsets[index] >= applied for index in part.indices)
-                tallies["", part.chunk.kind] += due
-        events = _Events(store, batch)
+        events = Events(store, batch)
         events.tally(offsets[META], tallies)
-        overgrown, unsaved = self._count(events, chunks, offsets, tallies)
+        store.experiments.credit(events.credits(self._settings))
+        overgrown, unsaved = self._count(events, chunks, offsets, tallies, erased)
 
         self._compact(overgrown)
         for admitted in events.admitted:
             if dropped := admission.trim(store, admitted, self._settings.events_per_user):
                 log.info("Trimmed %d events from logs longer than events_per_user", dropped)
-        save_popularity(store, unsaved)
+        save_popularity(store, unsaved, erasing=bool(erased))
 
     def _bury_rejects(self, batch: list[Decoded], applied: Array) -> Tallies:
         tallies, letters = Tallies(), []
-        for (chunk, _, _, rejects), start in zip(batch, applied, strict=True):
+        for (chunk, _, _, rejects), start in zip(batch, applied.tolist(), strict=True):
+            if chunk.kind != "events":
+                fresh = (at for at, offset in enumerate(chunk.offsets) if offset >= start)
+                tallies["", chunk.kind] += sum(at not in rejects for at in fresh)
             for index, reason in rejects.items():
                 if chunk.offsets[index] >= start:
                     letters.append(dead_letter(chunk, index, reason))
-                    _tally(tallies, chunk.keys[index], "rejected")
+                    note_outcome(tallies, chunk.keys[index], "rejected")
         if letters:
             self._bury(letters)
             log.warning("%d bad messages went to the dead letters", len(letters))
         return tallies
 
     def _count(
-        self, events: "_Events", chunks: list[Chunk], offsets: Array, tallies: Tallies
+        self,
+        events: Events,
+        chunks: list[Chunk],
+        offsets: Array,
+        tallies: Tallies,
+        erased: list[str],
     ) -> tuple[list[int], int]:
         # Shards at the same offsets need the same delta. Only after a crash do they differ.
         groups: dict[tuple[int, ...], list[int]] = {}
@@ -128,7 +135,11 @@ class Ingest:
                     own = slice(bounds[shard], bounds[shard + 1])
                     slices.append(Slice(shard, moves, item_list[own], packed[own]))
         overgrown = self._store.counts.add_pairs(slices, rows.ROW_LIMIT)
-        return overgrown, self._store.counts.add_acts(last_moves, acts, tallies)
+        farewells = np.zeros(len(erased), ACT)
+        farewells["type"], farewells["user"] = ERASED, short_hashes(erased)
+        return overgrown, self._store.counts.add_acts(
+            last_moves, acts + farewells.tobytes(), tallies
+        )
 
     def _weighting(self) -> Weighting:
         ratings = self._store.state().ratings
@@ -143,48 +154,3 @@ class Ingest:
             read = self._store.counts.rows(items)
             compacted = rows.compacted(Runs.of(read, PAIR))
             self._store.counts.replace_rows(items, read, compacted.packed())
-
-
-class _Events:
-    """The events of a batch, admitted."""
-
-    def __init__(self, store: Store, batch: list[Decoded]) -> None:
-        self._batch = batch
-        messages, columns = [], [np.empty((5, 0), np.int64)]
-        for number, (chunk, valid, indices, _) in enumerate(batch):
-            if chunk.kind == "events":
-                messages += valid
-                facts = np.empty((5, len(chunk.offsets)), np.int64)
-                facts[0], facts[1], facts[2] = number, np.arange(len(chunk.offsets)), chunk.offsets
-                facts[3], facts[4] = first_position(chunk.source), chunk.times
-                columns.append(facts if len(valid) == len(chunk.offsets) else facts[:, indices])
-        self._chunks, self._indices, self._offsets, firsts, times = np.hstack(columns)
-        positions = firsts + self._offsets
-        arrivals = to_records(messages, positions, times, store.items.assign, store.types.assign)
-        add_segments(arrivals, messages, store.profiles.read(arrivals.users))
-        self._verdicts, self.admitted = admission.admit(store, arrivals)
-
-    def tally(self, applied: Array, tallies: Tallies) -> None:
-        due = self._offsets >= applied[self._chunks]
-        tallies["", "events"] += int((due & (self._verdicts < admission.DUPLICATE)).sum())
-        for event in np.flatnonzero(due & (self._verdicts >= admission.DUPLICATE)).tolist():
-            key = self._batch[self._chunks[event]].chunk.keys[self._indices[event]]
-            _tally(tallies, key, _UNCOUNTED[self._verdicts[event]])
-
-    def delta(self, starts: Array, weighting: Weighting) -> counting.Delta:
-        """What the events at or past these offsets add."""
-        due = np.append(self._offsets >= starts[self._chunks], False)  # -1 is no event
-        deltas = [
-            counting.delta(a.logs, short_hashes(a.users), due[a.events], weighting)
-            for a in self.admitted
-        ]
-        if len(deltas) == 1:
-            return deltas[0]
-        deltas.append(counting.Delta(np.empty(0, ACT), np.empty(0, counting.LINK)))
-        return counting.Delta(*map(np.concatenate, zip(*deltas, strict=True)))
-
-
-def _tally(tallies: Tallies, key: bytes | None, outcome: str) -> None:
-    tallies["", outcome] += 1
-    if key and key.startswith(RECEIPT_KEY):
-        tallies[key[len(RECEIPT_KEY) :][:32].decode(errors="replace") or "-", outcome] += 1

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol, TypeVar
 
 from upwell.documents import Version, merged
-from upwell.learning.admission import cut
+from upwell.learning.accounts import erase, merge, merge_obstacle
 from upwell.learning.decoding import Decoded
 from upwell.messages import ID_FIELDS, Message, now_ms
 from upwell.store.store import Store
@@ -21,7 +21,9 @@ class _Documents(Protocol[Key]):
     def swap(self, keys: Sequence[Key], read: list[bytes], new: list[bytes], /) -> list[int]: ...
 
 
-def apply_changes(store: Store, decoded: Decoded) -> None:
+def apply_changes(store: Store, decoded: Decoded) -> list[str]:
+    """Returns the users erased. A merge that is refused joins the rejects."""
+    erased = []
     chunk, now = decoded.chunk, now_ms()
     changes: dict[str, Changes] = {}
     for index, message in zip(decoded.indices, decoded.messages, strict=True):
@@ -31,14 +33,21 @@ def apply_changes(store: Store, decoded: Decoded) -> None:
         # A time in the future would outrank every change until then, a deletion too.
         if time is None or time > arrived or erases:
             time = arrived
-        changes.setdefault(name, []).append(((time, chunk.offsets[index]), message))
+        visitor = message.pop("merge_from", None)
         if erases:
-            cut(store, name, time)
+            erased += erase(store, name, time)
+        elif visitor and (obstacle := merge_obstacle(store, visitor)):
+            decoded.rejects[index] = f"merge_from: {obstacle}"
+            continue
+        elif visitor:
+            merge(store, visitor, name, time)
+        changes.setdefault(name, []).append(((time, chunk.offsets[index]), message))
     if chunk.kind == "items":
         items = store.items.assign(list(changes)).tolist()
         _merge(store.catalogue, list(zip(items, changes.values(), strict=True)))
     else:
         _merge(store.profiles, list(changes.items()))
+    return erased
 
 
 def _merge(documents: _Documents[Key], pending: list[tuple[Key, Changes]]) -> None:

@@ -12,6 +12,7 @@ from upwell.learning.segments import of_profile
 from upwell.learning.taste import Weighting
 from upwell.learning.training import fitted
 from upwell.messages import KINDS, Message, now_ms
+from upwell.mirror.variants import products_of
 from upwell.settings import Settings
 from upwell.store.layout import RECORD, Runs
 from upwell.store.lease import Lease
@@ -40,6 +41,7 @@ def refresh(store: Store, settings: Settings, lease: Lease) -> list[str]:
         usable = manifest and store.items.holds(manifest.items_mark.encode())
         return store.snapshots.load(manifest) if manifest and usable else None
 
+    events.records["item"] = products_of(catalogue(), item_count)[events.records["item"]]
     weighting = Weighting.of(settings, store.types.names, state.ratings)
     for name, result in fitted(events, weighting, item_count, catalogue, settings, last):
         if isinstance(result, Exception):

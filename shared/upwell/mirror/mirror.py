@@ -1,6 +1,7 @@
 """Keeps a Scene current from Redis."""
 
 import time
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from upwell.documents import current, is_live
 from upwell.learning.taste import Weighting
+from upwell.messages import now_ms
 from upwell.mirror.popularity import followed
 from upwell.mirror.scene import Scene, model_from
 from upwell.settings import Settings
@@ -75,9 +77,7 @@ class Mirror:
             self._forget()
         scene, count = self.scene, len(store.items.names)
         scene.weighting = Weighting.of(self.settings, store.types.names, state.ratings)
-        popularity = followed(store, scene.popularity, int(state.popularity or 0))
-        if popularity is not scene.popularity:
-            scene.use(popularity)
+        scene.newcomers.traffic_began = int(state.began or 0)
         scene.make_room(count)
         changed, complete = self._changed_items(scene.catalogue.position, position)
         if changed or not complete:
@@ -86,6 +86,24 @@ class Mirror:
             )
         scene.catalogue.position = position
         self._unread_text |= changed
+        # Activity that was pooled into one product cannot be moved to another, only read again.
+        moved = scene.catalogue.variants.moved
+        misplaced = moved and scene.popularity.own[list(moved)].any()
+        popularity = followed(
+            store, None if misplaced else scene.popularity, int(state.popularity or 0)
+        )
+        moved.clear()
+        if popularity is not scene.popularity:
+            scene.use(popularity)
+
+    def share_tries(self) -> None:
+        """Add this process's exploration to the others', and read theirs."""
+        newcomers = self.scene.newcomers
+        unsaved, newcomers.unsaved = newcomers.unsaved, Counter()
+        self.store.tries.add(unsaved)
+        newcomers.tries = self.store.tries.read(
+            newcomers.items(self.scene.catalogue, now_ms()).tolist()
+        )
 
     def _changed_items(self, since: int, until: int) -> tuple[dict[int, None], bool]:
         """The items changed between two positions, and whether the feed still had them all."""

@@ -1,11 +1,15 @@
 """Each item's decayed activity, on a ladder of half-lives."""
 
+import time
+
 import numpy as np
 
 from upwell.arrays import Array, Arrays, grown, kernel
 from upwell.errors import UnavailableError
 from upwell.mirror.recent import Recent
-from upwell.store.layout import ACT, unpack
+from upwell.mirror.variants import Variants
+from upwell.mirror.windows import Windows
+from upwell.store.layout import ACT, ERASED, unpack
 from upwell.store.store import Store
 
 HALF_LIVES = np.array([2.0**p for p in (5, 7, 9, 11, 13, 15, 17, 20, 23, 26)] + [np.inf])  # ticks
@@ -30,6 +34,9 @@ class Popularity:
         )  # by item; 0 until its first act
         self.now, self.time = arrays.get("now", np.zeros(2, np.int64)).tolist()  # of the latest act
         self.recent = Recent(arrays.get("recent"))
+        self.windows = Windows(arrays)
+        self.own = self.values[:, -1].copy()  # all-time, by item even where variants are pooled
+        self._variants = Variants()
         self.position = position  # on the feed
 
     def arrays(self) -> Arrays:
@@ -39,17 +46,49 @@ class Popularity:
             "dates": self.dates,
             "now": np.array([self.now, self.time]),
             "recent": self.recent.held(),
-        }
+        } | self.windows.arrays()
 
     def make_room(self, item_count: int) -> None:
         self.values = grown(self.values, item_count)
         self.dates = grown(self.dates, item_count)
+        self.own = grown(self.own, item_count)
         self.recent.make_room(item_count)
 
+    def pool(self, variants: Variants) -> None:
+        """From now on, count variants towards their products. Only for a copy that is not saved."""
+        self._variants = variants
+        if len(products := variants.products[: len(self.values)]):
+            items = np.flatnonzero(
+                (products != np.arange(len(products))) & (self.own[: len(products)] != 0)
+            )
+            np.add.at(self.values, products[items], self.values[items])
+            self.values[items] = 0
+            for item in items[np.argsort(-self.dates[items, FIRST_TICK])].tolist():
+                own, shared = self.dates[item], self.dates[products[item]]
+                last = max(own[LAST_TICK], shared[LAST_TICK])
+                if not 0 < shared[FIRST_TICK] <= own[FIRST_TICK]:
+                    shared[:] = own
+                shared[LAST_TICK] = last
+            acts = self.recent.held().view(ACT)
+            acts["item"] = variants.products[acts["item"]]
+            self.recent = Recent(acts.view(np.uint8))
+            self.recent.make_room(len(self.values))
+
     def add(self, acts: Array) -> None:
+        if (erasures := acts["type"] == ERASED).any():
+            start = 0
+            for end in np.flatnonzero(erasures).tolist():
+                self.add(acts[start:end])
+                self.recent.forget(acts["user"][end])
+                start = end + 1
+            acts = acts[start:]
         if not len(acts):
             return
         self.make_room(int(acts["item"].max()) + 1)
+        self.windows.add(acts)
+        np.add.at(self.own, acts["item"], acts["weight"].astype(np.float64))
+        if len(self._variants.products):
+            acts["item"] = self._variants.products[acts["item"]]
         self.now = max(self.now, int(acts["tick"].max()))
         self.time = max(self.time, int(acts["time"].max()))
         _add(self.values, self.dates, self._totals, self._landmarks, self.now, acts)
@@ -82,13 +121,16 @@ def followed(store: Store, popularity: Popularity | None, position: int) -> Popu
     return popularity
 
 
-def save_popularity(store: Store, unsaved_bytes: int) -> None:
-    """Fold the feed into the snapshot once it has grown as large."""
+def save_popularity(store: Store, unsaved_bytes: int, *, erasing: bool = False) -> None:
+    """Fold the feed into the snapshot once it has grown as large, or to erase someone from both."""
     snapshot_bytes = len(store.items.names) * HALF_LIVES.nbytes
-    if unsaved_bytes < max(_MIN_UNSAVED_BYTES, snapshot_bytes):
+    if unsaved_bytes < max(_MIN_UNSAVED_BYTES, snapshot_bytes) and not erasing:
         return
-    if not (lease := store.lease(_SNAPSHOT, 20)).take():
-        return
+    lease = store.lease(_SNAPSHOT, 5)
+    while not lease.take():
+        if not erasing:
+            return
+        time.sleep(0.05)
     with lease.kept():
         last = store.snapshots.manifests().get(_SNAPSHOT)
         popularity = followed(store, None, int(store.state().popularity or 0))
@@ -96,7 +138,11 @@ def save_popularity(store: Store, unsaved_bytes: int) -> None:
         store.snapshots.save(_SNAPSHOT, popularity.arrays(), store.items.mark, facts, lease)
         store.popularity_saved(unsaved_bytes)
         # The feed is trimmed one snapshot behind, so that its followers need not reload.
-        store.popularity_feed.trim(last.facts["position"] if last else 0)
+        store.popularity_feed.trim(
+            popularity.position if erasing else last.facts["position"] if last else 0
+        )
+        if erasing and last:
+            store.snapshots.discard(last)
 
 
 def _follow(store: Store, popularity: Popularity, position: int) -> bool:

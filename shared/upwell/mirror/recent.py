@@ -48,9 +48,17 @@ class Recent:
         _link(*self.ring, self.written, acts)
         self.written += len(acts)
 
+    def forget(self, user: int) -> None:
+        acts = self.ring.acts
+        own = np.flatnonzero(acts["user"] == user)
+        for field in ("weight", "user", "item", "time", "tick"):
+            acts[field][own] = 0
+
     def held(self) -> Array:
         """The acts as bytes, oldest first."""
-        return self.ring.acts[self._slots_since(self.written - RING)].view(np.uint8)
+        acts = self.ring.acts.take(self._slots_since(self.written - RING))
+        acts["segments"][acts["weight"] == 0] = 0
+        return acts.view(np.uint8)
 
     def items_since(self, written: int) -> Items:
         return np.asarray(self.ring.acts["item"][self._slots_since(written)])

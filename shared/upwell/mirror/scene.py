@@ -7,17 +7,21 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from upwell.arrays import Arrays, Items
+from upwell.arrays import Array, Arrays, Items
 from upwell.learning.taste import Weighting
 from upwell.mirror.catalogue import Catalogue
-from upwell.mirror.popularity import Popularity
+from upwell.mirror.newcomers import Newcomers
+from upwell.mirror.popularity import FIRST_TIME, Popularity
 from upwell.settings import Settings
-from upwell.signals import content, cooccurrence, segment, sessions, trending
+from upwell.signals import content, cooccurrence, personal, segment, sessions, trending
 from upwell.signals.base import Signal
 from upwell.signals.registry import SWITCH, model_module
 from upwell.signals.switch import Switch
 
 ReadRows = Callable[[Sequence[int]], list[bytes]]
+
+
+_VARIANTS_READ = 8  # the most popular of a product
 
 
 def model_from(name: str, arrays: Arrays) -> Any:
@@ -28,23 +32,52 @@ class Scene:
     def __init__(self, settings: Settings, read_rows: ReadRows | None = None) -> None:
         self._read_rows = read_rows
         self.settings = settings
-        self.catalogue = Catalogue(declared_only=settings.require_catalogue)
+        self.catalogue = Catalogue(self._first_acts, declared_only=settings.require_catalogue)
         self.weighting = Weighting.of(settings, [], b"")
         self.rows: dict[int, bytes] = defaultdict(bytes)  # live, only those that requests need
         self.content = content.Model(content.empty())
-        self.signals: dict[str, Signal] = {"content": self.content}
+        self.signals: dict[str, Signal] = {
+            "content": self.content,
+            "interests": personal.Interests(lambda: self.content),
+            "again": personal.Again(),
+        }
+        self.newcomers = Newcomers()
         self.switch = Switch({})
         self.use(Popularity())
 
     def use(self, popularity: Popularity) -> None:
         self.popularity = popularity
-        self.signals |= cooccurrence.signals(self.rows, popularity)
+        popularity.make_room(self.catalogue.count)
+        popularity.pool(self.catalogue.variants)
+        self.signals |= cooccurrence.signals(self.rows, popularity, self.catalogue.variants)
         for module in (trending, sessions, segment):
             self.signals |= module.signals(popularity)
 
-    def fetch_rows(self, items: Items) -> None:
-        if self._read_rows and (missing := list(set(items.tolist()).difference(self.rows))):
+    def fetch_rows(self, products: Items) -> None:
+        """A product's row is those of its variants, end to end."""
+        if not (
+            self._read_rows and (missing := list(set(products.tolist()).difference(self.rows)))
+        ):
+            return
+        if not (members := self.catalogue.variants.members):
             self.rows.update(zip(missing, self._read_rows(missing), strict=True))
+            return
+        own = self.popularity.own
+        variants = [
+            sorted(members.get(p, [p]), key=lambda item: -own[item])[:_VARIANTS_READ]
+            for p in missing
+        ]
+        rows = iter(self._read_rows([item for items in variants for item in items]))
+        self.rows.update(
+            {
+                p: b"".join(next(rows) for _ in items)
+                for p, items in zip(missing, variants, strict=True)
+            }
+        )
+
+    def _first_acts(self, count: int) -> Array:
+        self.popularity.make_room(count)
+        return self.popularity.dates[:count, FIRST_TIME]
 
     def install(self, name: str, model: Any) -> None:
         if name == SWITCH:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from upwell.arrays import Array, Items, Scores, distinct
+from upwell.arrays import Array, Items, Scores
 from upwell.pipeline.stages import Turn
 from upwell.pipeline.subject import LAST, LONG, RECENT, VISIT, Subject
 from upwell.signals import cooccurrence, segment, sessions, trending
@@ -70,15 +70,15 @@ def facts_of(subject: Subject) -> Scores:
 
 
 def gathered(turn: Turn, sources: Sequence[Source]) -> Features:
-    signals, proposals, asked = turn.scene.signals, [], []
-    for source in sources:
-        asked.append(query := turn.query(source.signal, source.view))
-        if query is None:
-            proposals.append(turn.subject.acted_on[:0])
-        else:
-            wanted = max(source.proposals, turn.count * source.proposals // 25)
-            proposals.append(signals[source.signal].propose(query, turn.allowed, wanted))
-    candidates = distinct(np.concatenate(proposals))
+    signals = turn.scene.signals
+    asked = [turn.query(source.signal, source.view) for source in sources]
+    proposals = [
+        turn.proposals(
+            source.signal, query, max(source.proposals, turn.count * source.proposals // 30)
+        )
+        for source, query in zip(sources, asked, strict=True)
+    ]
+    candidates = turn.candidates(proposals)
     columns, row = np.zeros((sum(s.width for s in sources), len(candidates)), np.float32), 0
     for source, query in zip(sources, asked, strict=True):
         if query is not None:

@@ -1,4 +1,4 @@
-"""The request path: read the user, say what is allowed, rank by a strategy, reply."""
+"""The request path: read the user, fill a page, reply."""
 
 import secrets
 from collections.abc import Sequence
@@ -6,81 +6,127 @@ from typing import Any
 
 import numpy as np
 
-from upwell.arrays import Items
 from upwell.documents import current
-from upwell.errors import InvalidInputError, NotReadyError, UpwellError
-from upwell.learning.segments import of_profile
+from upwell.errors import ForbiddenError, InvalidInputError, NotReadyError, UpwellError
 from upwell.messages import now_ms, with_readable_times
 from upwell.mirror.mirror import Mirror
-from upwell.pipeline import strategies
-from upwell.pipeline.stages import Ranked, Turn, leaving_out
-from upwell.pipeline.subject import RECENT, Subject, subject_of
-from upwell.queries import Query, Recommendations
+from upwell.pipeline import explaining, strategies
+from upwell.pipeline.asking import Ask, cursor_after, stand_in
+from upwell.pipeline.page import Entry, Page
+from upwell.pipeline.subject import RECENT
+from upwell.queries import Query, WhyNot
 from upwell.signals.cooccurrence import DEPTH
-from upwell.store.layout import RECORD, unpack
-from upwell.store.users import short_hash
+from upwell.signals.window import Window
+from upwell.store.logs import is_account
+
+_REFUSALS = (InvalidInputError, NotReadyError, ForbiddenError)
 
 
-def recommend(mirror: Mirror, queries: Sequence[Query]) -> list[Recommendations | UpwellError]:
-    """Answer several queries with the same two round trips. A bad one fails alone."""
+def recommend(mirror: Mirror, queries: Sequence[Query]) -> list[Any]:
+    """Answer several queries with the same two round trips. A refused one gets its error."""
     users = [query.user_id for query in queries if query.user_id]
     state, logs, profiles = mirror.store.read(users)
     mirror.catch_up(state)
     held = dict(zip(users, zip(logs, profiles, strict=True), strict=True))
-    subjects = [_subject(mirror, q, *held.get(q.user_id or "", (b"", b""))) for q in queries]
+    asks = [_asked(mirror, query, *held.get(query.user_id or "", (b"", b""))) for query in queries]
+    valid = [ask for ask in asks if isinstance(ask, Ask)]
     mirror.scene.rows.clear()
-    if subjects:
-        mirror.scene.fetch_rows(np.concatenate([s.tastes[RECENT].items[:DEPTH] for s in subjects]))
-
-    answers: list[Recommendations | UpwellError] = []
-    for query, subject in zip(queries, subjects, strict=True):
-        try:
-            answers.append(_reply(mirror, query, _ranked(mirror, query, subject)))
-        except (InvalidInputError, NotReadyError) as error:
-            answers.append(error)
+    if valid:
+        mirror.scene.fetch_rows(
+            np.concatenate([a.subject.tastes[RECENT].items[:DEPTH] for a in valid])
+        )
+    answers = [_answered(mirror, ask) if isinstance(ask, Ask) else ask for ask in asks]
+    shown = [
+        ask.assignment.ticket
+        for ask, answer in zip(asks, answers, strict=True)
+        if isinstance(ask, Ask)
+        and ask.assignment
+        and isinstance(answer, dict)
+        and "items" in answer
+    ]
+    if shown:
+        mirror.store.experiments.expose(shown)
     return answers
 
 
-def _subject(mirror: Mirror, query: Query, log: bytes, profile: bytes) -> Subject:
-    user = short_hash(query.user_id) if query.user_id else 0
-    segments = of_profile(profile, query.context) if query.context or not log else 0
-    anchors = _known(mirror, query.items[::-1])
-    return subject_of(mirror.scene, unpack(log, RECORD), user, segments, anchors)
+def _asked(mirror: Mirror, query: Query, log: bytes, profile: bytes) -> Ask | UpwellError:
+    try:
+        if query.visitors_only and is_account(log, profile):
+            raise ForbiddenError(
+                "A publishable key reaches visitors only, and this id is an account."
+            )
+        return Ask.of(mirror.scene, mirror.store.items.ids, query, now_ms(), log, profile)
+    except _REFUSALS as error:
+        return error
 
 
-def _ranked(mirror: Mirror, query: Query, subject: Subject) -> Ranked:
-    scene, left_out = mirror.scene, subject.acted_on
-    if query.strategy:
+def _answered(mirror: Mirror, ask: Ask) -> Any:
+    try:
+        strategy, explore = _strategy(mirror, ask)
+        if isinstance(ask.query, WhyNot):
+            return explaining.absence(ask, strategy, explore, ask.query.item_id)
+        page = Page(ask, strategy)
+        return _reply(mirror, page, page.filled(explore))
+    except _REFUSALS as error:
+        return error
+
+
+def _strategy(mirror: Mirror, ask: Ask) -> tuple[str, float]:
+    """The strategy's name, and the share of slots for new items."""
+    query, scene = ask.query, ask.scene
+    if query.window or query.type:
+        if query.strategy:
+            raise InvalidInputError("strategy", "window and type are a strategy of their own")
+        scene.signals["window"] = Window.of(scene, mirror.store.types.names, ask.now, query)
+    elif query.strategy:
         strategies.check(scene, query.strategy)
-    if query.exclude:
-        left_out = np.concatenate([left_out, _known(mirror, query.exclude)])
-    allowed = scene.catalogue.eligible(now_ms(), tuple(query.category))
-    with leaving_out(allowed, left_out):
-        turn = Turn(scene, subject, allowed, query.n)
-        return strategies.rank(turn, query.strategy or scene.settings.strategy)
+    chosen = "window" if query.window or query.type else query.strategy or query.usual_strategy
+    usual_share = 0.0 if chosen or query.candidates is not None else scene.settings.explore
+    return (
+        chosen or scene.settings.strategy,
+        usual_share if query.explore is None else query.explore,
+    )
 
 
-def _known(mirror: Mirror, names: list[str]) -> Items:
-    ids = mirror.store.items.ids
-    return np.array([ids[name] for name in dict.fromkeys(names) if name in ids], np.int32)
-
-
-def _reply(mirror: Mirror, query: Query, ranked: Ranked) -> Recommendations:
-    names, ids = mirror.store.items.names, ranked.items.tolist()
-    scores = ranked.scores.astype(np.float64).round(6).tolist()
-    listed: list[Any] = [
-        {"item_id": names[item], "score": score} for item, score in zip(ids, scores, strict=True)
-    ]
-    for entry, shelf in zip(listed, ranked.shelves or (), strict=False):
-        entry["shelf"] = shelf
+def _reply(mirror: Mirror, page: Page, entries: list[Entry]) -> dict[str, Any]:
+    ask, names = page.ask, mirror.store.items.names
+    query, products = ask.query, [entry.product for entry in entries]
+    listed: list[dict[str, Any]] = [{"item_id": names[e.item], "score": e.score} for e in entries]
+    for shown, entry in zip(listed, entries, strict=True):
+        if entry.shelf:
+            shown["shelf"] = entry.shelf
+    if query.explain:
+        for shown, reasons in zip(listed, explaining.reasons(page, entries, names), strict=True):
+            shown["reasons"] = reasons
     if query.fields:
-        for entry, document in zip(listed, mirror.store.catalogue.read(ids), strict=True):
+        documents = mirror.store.catalogue.read([entry.item for entry in entries])
+        for shown, document in zip(listed, documents, strict=True):
             fields = with_readable_times(current(document))
             fields = fields.get("attributes", {}) | fields
-            entry |= {n: fields[n] for n in query.fields if n in fields and n not in entry}
-    return {
+            shown |= {n: fields[n] for n in query.fields if n in fields and n not in shown}
+    if query.candidates:
+        for name in _strangers(ask)[: query.n - len(listed)]:
+            listed.append(
+                {"item_id": name, "score": min(0.0, listed[-1]["score"]) if listed else 0.0}
+            )
+            products.append(stand_in(name))
+    reply = {
         "recommendation_id": secrets.token_hex(12),
-        "strategy": ranked.branch,
-        "next_cursor": None,
+        "strategy": page.branch,
+        "next_cursor": cursor_after(ask.served, products) if len(listed) == query.n else None,
         "items": listed,
     }
+    if assignment := ask.assignment:
+        reply["recommendation_id"] = assignment.ticket.recommendation_id()
+        reply |= {"experiment": assignment.experiment, "variant": assignment.variant}
+    return reply
+
+
+def _strangers(ask: Ask) -> list[str]:
+    """Candidates that Upwell has never heard of come last, where nothing rules them out."""
+    if ask.restrictions or ask.scene.settings.require_catalogue:
+        return []
+    query, served = ask.query, set(ask.served.tolist())
+    barred = {*(query.exclude or ()), *(query.items or ())}
+    unknown = (name for name in dict.fromkeys(query.candidates or ()) if name not in ask.ids)
+    return [name for name in unknown if name not in barred and stand_in(name) not in served]

@@ -12,8 +12,9 @@ _BRANCHES: dict[str, dict[str, float]] = {
     "als": {"als": 1.0, "cooccurrence": 1.0, "content": 0.2, "trending": 0.15},
     "cooccurrence": {"cooccurrence": 1.0, "als": 0.3, "content": 0.2, "trending": 0.1},
     "content": {"content": 1.0, "als": 0.1, "trending": 0.1},
+    "interests": {"interests": 1.0, "segment": 0.2, "trending": 0.15},
     # Here the personal signals can only push away from what was disliked.
-    "trending": {"trending": 1.0, "cooccurrence": 1.0, "content": 0.5, "als": 0.3},
+    "trending": {"trending": 1.0, "segment": 1.5, "cooccurrence": 1.0, "content": 0.5, "als": 0.3},
 }
 
 
@@ -24,7 +25,7 @@ def by_rules(turn: Turn) -> Ranked:
 
 def _leader(turn: Turn) -> str:
     if not turn.subject.liked:
-        return "trending"
+        return "interests" if turn.knows("interests") else "trending"
     if turn.subject.liked >= _LONG_HISTORY and turn.query("als") is not None:
         return "als"
     return next(filter(turn.knows, ("cooccurrence", "content", "als")), "trending")

@@ -1,6 +1,6 @@
 """The stages that every strategy is built from: gather candidates, score them, select."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ import numpy as np
 
 from upwell.arrays import Array, Items, Mask, Scores, best, distinct, kernel
 from upwell.mirror.scene import Scene
-from upwell.pipeline.subject import RECENT, VISIT, Subject
+from upwell.pipeline.subject import NO_ITEMS, RECENT, VISIT, Subject
 
 _SPARE_CANDIDATES = 20
 _FILLER_SHARE = 1e-4
@@ -31,7 +31,23 @@ class Turn:
     subject: Subject
     allowed: Mask
     count: int
+    only: Items | None = None  # the candidates, if the request gives them
+    also: Sequence[Items] = ()  # candidates besides those that signals propose
+    keep: Callable[[Items], Mask] | None = None  # a condition that `allowed` does not include
+    adjust: Callable[[Items, Scores], Scores] | None = None
+    ledger: dict[int, dict[str, float]] | None = None  # each signal's part in each listed item
     _queries: dict[tuple[str, int], Any] = field(default_factory=dict, init=False)
+
+    def proposals(self, signal: str, query: Any, count: int) -> Items:
+        if query is None or self.only is not None:
+            return NO_ITEMS
+        return self.scene.signals[signal].propose(query, self.allowed, count)
+
+    def candidates(self, proposals: list[Items]) -> Items:
+        for given in self.also if self.only is None else [self.only]:
+            proposals = [*proposals, given[self.allowed[given]]]
+        found = distinct(np.concatenate(proposals))
+        return found[self.keep(found)] if self.keep else found
 
     def query(self, signal: str, view: int | None = None) -> Any | None:
         """What a signal makes of the subject, or None if it knows nothing of it."""
@@ -51,34 +67,45 @@ class Turn:
 
 
 def blended(turn: Turn, branch: str, shares: Mapping[str, float]) -> Ranked:
-    """Every signal proposes and scores. Trending fills whatever they leave."""
-    asked = [
-        (turn.scene.signals[name], query, share)
-        for name, share in ({"trending": _FILLER_SHARE} | dict(shares)).items()
-        if (query := turn.query(name)) is not None
-    ]
+    """Every signal scores, and those with a positive share propose. Trending fills the rest."""
+    shares = {"trending": _FILLER_SHARE, **shares}
+    asked = {name: query for name in shares if (query := turn.query(name)) is not None}
     wanted = turn.count + _SPARE_CANDIDATES
-    proposals = [signal.propose(query, turn.allowed, wanted) for signal, query, _ in asked]
-    candidates = distinct(np.concatenate(proposals))
-    total = np.zeros(len(candidates), np.float32)
-    for signal, query, share in asked:
-        _add_scaled(total, signal.score(query, candidates), share)
-    return selected(branch, candidates, total, turn.count)
+    candidates = turn.candidates(
+        [turn.proposals(n, q, wanted) for n, q in asked.items() if shares[n] > 0]
+    )
+    parts = np.empty((len(asked), len(candidates)), np.float32)
+    for row, (name, query) in enumerate(asked.items()):
+        _scale(turn.scene.signals[name].score(query, candidates), shares[name], parts, row)
+    return selected(turn, branch, candidates, parts.sum(axis=0), lambda: (list(asked), parts))
 
 
-def selected(branch: str, candidates: Items, scores: Scores, count: int) -> Ranked:
-    chosen = best(np.arange(len(candidates), dtype=np.int32), scores, count)
+def selected(
+    turn: Turn,
+    branch: str,
+    candidates: Items,
+    scores: Scores,
+    parts: Callable[[], tuple[list[str], Array]],
+) -> Ranked:
+    """`parts` gives signals' names, and what each added to each candidate."""
+    if turn.adjust:
+        scores = turn.adjust(candidates, scores)
+    chosen = best(np.arange(len(candidates), dtype=np.int32), scores, turn.count)
+    if turn.ledger is not None:
+        names, added = parts()
+        for item, own in zip(candidates[chosen].tolist(), added[:, chosen].T.tolist(), strict=True):
+            turn.ledger.setdefault(item, dict(zip(names, own, strict=True)))
     return Ranked(branch, candidates[chosen], scores[chosen])
 
 
 @kernel
-def _add_scaled(total: Scores, scores: Scores, share: float) -> None:
+def _scale(scores: Scores, share: float, parts: Array, row: int) -> None:
     """Signals have their own units, so each is scaled to at most `share`."""
     largest = np.float32(1e-30)
     for score in scores:
         largest = max(largest, abs(score))
-    for at in range(len(total)):
-        total[at] += share * (scores[at] / largest)
+    for at in range(len(scores)):
+        parts[row, at] = share * (scores[at] / largest)
 
 
 @contextmanager

@@ -5,21 +5,25 @@ from itertools import cycle
 
 import numpy as np
 
+from upwell.arrays import Array
 from upwell.errors import InvalidInputError, NotReadyError, UpwellError
 from upwell.mirror.scene import Scene
 from upwell.pipeline.features import SITUATIONS, SOURCES, facts_of, gathered, situation_of
 from upwell.pipeline.rules import by_rules
 from upwell.pipeline.stages import Ranked, Turn, blended, selected
-from upwell.settings import MetaLevel, Mixed, Switching, Weighted
+from upwell.settings import MetaLevel, Mixed, Settings, Switching, Weighted
 from upwell.signals.registry import MODELS
 
 AUTO, RULES, BLEND = "auto", "rules", "blend"
+ALTERNATIVES, WINDOW = "alternatives", "window"
+# Alike, or looked at in the same visits, but not bought together.
+_ALTERNATIVES = {"content": 1.0, "together": 1.0, "bought-together": -1.0}
 _LISTENING_SLOT = 9
 
 
 def readiness(scene: Scene) -> dict[str, bool]:
     """Every name that `strategy` takes, and whether it can serve."""
-    ready = [*scene.signals, AUTO, RULES, *scene.settings.hybrids]
+    ready = [*scene.signals.keys() - {WINDOW}, AUTO, RULES, ALTERNATIVES, *scene.settings.hybrids]
     return dict.fromkeys(MODELS, False) | dict.fromkeys(ready, True) | {BLEND: _is_learned(scene)}
 
 
@@ -34,16 +38,17 @@ def check(scene: Scene, name: str) -> None:
         raise NotReadyError(f"{name} has no model yet: the worker fits one once there are events")
 
 
-def check_settings(scene: Scene) -> None:
-    """Refuse hybrids that name nothing, or themselves, before any request meets them."""
-    hybrids, signals = scene.settings.hybrids, {*scene.signals, *MODELS}
+def check_settings(scene: Scene, settings: Settings) -> None:
+    """Refuse strategies that name nothing, or themselves, before any request meets them."""
+    hybrids, signals = settings.hybrids, {*scene.signals.keys() - {WINDOW}, *MODELS}
+    built_in = {*signals, AUTO, RULES, BLEND, ALTERNATIVES}
 
     def visit(name: str, path: tuple[str, ...]) -> None:
-        if name not in readiness(scene) or name in path:
+        if name not in built_in.union(hybrids) or name in path:
             problem = "uses itself" if name in path else "is not a strategy"
             raise UpwellError(f"Bad settings. {' > '.join((*path, name))}: {name} {problem}")
         if hybrid := hybrids.get(name):
-            if name in {*signals, AUTO, RULES, BLEND}:
+            if name in built_in or name == WINDOW:
                 raise UpwellError(f"Bad settings. hybrids.{name}: that name is taken")
             if isinstance(hybrid, Weighted) and not signals.issuperset(hybrid.weights):
                 raise UpwellError(
@@ -52,7 +57,13 @@ def check_settings(scene: Scene) -> None:
             for part in hybrid.parts():
                 visit(part, (*path, name))
 
-    for name in (scene.settings.strategy, *hybrids):
+    variants = [
+        v.options
+        for experiment in settings.experiments.values()
+        for v in experiment.variants.values()
+    ]
+    chosen = [placement.strategy for placement in (*settings.scenarios.values(), *variants)]
+    for name in (settings.strategy, *hybrids, *filter(None, chosen)):
         visit(name, ())
 
 
@@ -68,12 +79,19 @@ def rank(turn: Turn, name: str) -> Ranked:
             return _mixed(turn, hybrid, name)
         case MetaLevel() as hybrid:
             return _meta_level(turn, hybrid, name)
-    if name in (AUTO, BLEND) and _is_learned(turn.scene):
+    if name == ALTERNATIVES:
+        return blended(turn, name, _ALTERNATIVES)
+    # A replay cannot teach what stated interests are worth, so the rules serve those who have some.
+    if name in (AUTO, BLEND) and _is_learned(turn.scene) and not _only_interests(turn):
         return _learned(turn)
     if name in (AUTO, BLEND, RULES):
         return by_rules(turn)
     name = "trending" if turn.query(name) is None else name
     return blended(turn, name, {name: 1.0})
+
+
+def _only_interests(turn: Turn) -> bool:
+    return not turn.subject.liked and turn.knows("interests")
 
 
 def _is_learned(scene: Scene) -> bool:
@@ -85,8 +103,20 @@ def _learned(turn: Turn) -> Ranked:
     sources = [SOURCES[name] for name in switch.sources]
     candidates, columns, _ = gathered(turn, sources)
     chances = switch.chances(situation, facts_of(turn.subject), columns)
-    ranked = selected(f"{BLEND}:{SITUATIONS[situation]}", candidates, chances, turn.count)
-    if len(ranked.items) > _LISTENING_SLOT and not any(source.personal for source in sources):
+
+    def parts() -> tuple[list[str], Array]:
+        signals = np.repeat(
+            [source.signal for source in sources], [source.width for source in sources]
+        )
+        names, added = list(dict.fromkeys(signals.tolist())), switch.parts(situation, columns)
+        return names, np.array([added[signals == name].sum(axis=0) for name in names])
+
+    ranked = selected(turn, f"{BLEND}:{SITUATIONS[situation]}", candidates, chances, parts)
+    if (
+        len(ranked.items) > _LISTENING_SLOT
+        and not turn.keep
+        and not any(source.personal for source in sources)
+    ):
         _keep_listening(turn, ranked)
     return ranked
 
@@ -94,9 +124,11 @@ def _learned(turn: Turn) -> Ranked:
 def _keep_listening(turn: Turn, ranked: Ranked) -> None:
     """Where no personal signal has paid, one slot still follows the user, in case that changes."""
     if (query := turn.query("cooccurrence")) is not None:
-        found = turn.scene.signals["cooccurrence"].propose(query, turn.allowed, 1)
+        found = turn.proposals("cooccurrence", query, 1)
         if len(found) and found[0] not in ranked.items:
             ranked.items[_LISTENING_SLOT] = found[0]
+            if turn.ledger is not None:
+                turn.ledger[int(found[0])] = {"cooccurrence": 1.0}
 
 
 def _switching(turn: Turn, hybrid: Switching) -> Ranked:
@@ -127,7 +159,7 @@ def _mixed(turn: Turn, hybrid: Mixed, name: str) -> Ranked:
 
 def _meta_level(turn: Turn, hybrid: MetaLevel, name: str) -> Ranked:
     for stage in hybrid.stages[:-1]:
-        found = rank(replace(turn, count=hybrid.depth), stage)
+        found = rank(replace(turn, count=hybrid.depth, keep=None, ledger=None), stage)
         if len(found.items) and (found.branch != "trending" or stage == "trending"):
             turn = replace(turn, subject=turn.subject.extended(found.items, found.scores))
             turn.scene.fetch_rows(np.concatenate([taste.items for taste in turn.subject.tastes]))

@@ -1,5 +1,6 @@
 """Whom or what a list is for."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,12 @@ class Subject(NamedTuple):
     @property
     def in_visit(self) -> bool:
         return self.liked > 0 and self.idle_ms <= VISIT_GAP_MS
+
+    def interested_in(self, interests: Sequence[str]) -> "Subject":
+        stated = tuple(interests[:_DEPTH])
+        return self._replace(
+            tastes=tuple(taste._replace(interests=stated) for taste in self.tastes)
+        )
 
     def extended(self, items: Items, scores: Scores) -> "Subject":
         """As if the user had also liked these items, each less than one of their own."""

@@ -9,6 +9,7 @@ from upwell.pipeline.stages import Turn, leaving_out
 from upwell.pipeline.subject import subject_of
 from upwell.settings import Settings
 from upwell.signals import switch
+from upwell.signals.window import Window
 from upwell.store.layout import ACT, PAIR, RECORD
 
 
@@ -22,5 +23,7 @@ def warm(settings: Settings) -> None:
     subject, allowed = subject_of(scene, np.zeros(1, RECORD), 1, 1), np.ones(2, np.bool_)
     with leaving_out(allowed, subject.acted_on):
         turn = Turn(scene, subject, allowed, 1)
-        strategies.rank(turn, strategies.RULES)
+        ranked = strategies.rank(turn, strategies.RULES)
+        scene.content.spread(ranked.items, ranked.scores, 0.5, 1)
+        Window(np.ones(1)).propose(np.ones(1), allowed, 1)
         switch.warm(facts_of(subject), gathered(turn, list(SOURCES.values())).columns)

@@ -18,6 +18,7 @@ class Taste(NamedTuple):
     user: int = 0  # the short hash
     segments: int = 0  # packed as in a record
     last_tick: int = 0  # of the user's latest act
+    interests: tuple[str, ...] = ()
 
 
 class Signal(Protocol):

@@ -27,6 +27,7 @@ from upwell.signals.sparse import (
     Profile,
     cosines,
     frequencies_of,
+    most_relevant_and_unlike,
     profile_of,
     search,
 )
@@ -107,20 +108,37 @@ class Model:
     def update(self, item: int, document: Message | None) -> None:
         """Use this whole document for the item from now on; None removes the item."""
         self._places = grown(self._places, item + 1, FITTED)
-        found = count_terms([(item, document or {})])
-        if not len(found.items):
+        if (vector := self._vectorised(document or {})) is None:
             self._places[item] = REMOVED
             return
-        documents = int(self._arrays["documents"][0])
-        frequencies = frequencies_of(
-            found.terms, self._arrays["hashes"], self._arrays["frequencies"], min(documents, 1)
-        )
-        (terms,), (levels,) = vectorise(found, frequencies, documents)
+        (terms,), (levels,) = vector
         # A change of stock, or a feed sent again, must not push new items out of the ring.
         if self._holds(self._fitted, item, terms, levels):
             self._places[item] = FITTED
         elif not self._holds(self._ring, self._places[item], terms, levels):
             self._append(item, terms, levels)
+
+    def encode_document(self, document: Message) -> Profile | None:
+        if (vector := self._vectorised(document)) is None:
+            return None
+        vectors = (np.zeros(1, np.int16), *self._fitted, *vector)
+        return Profile(*profile_of(np.zeros(1, np.int32), np.ones(1, np.float32), vectors))
+
+    def spread(self, items: Items, scores: Scores, diversity: float, count: int) -> Items:
+        """The indices of `count` of the items, each good, and unlike those before it."""
+        return most_relevant_and_unlike(
+            items, scores, diversity, count, (self._places, *self._fitted, *self._ring)
+        )
+
+    def _vectorised(self, document: Message) -> tuple[Array, Array] | None:
+        found = count_terms([(0, document)])
+        if not len(found.items):
+            return None
+        documents = int(self._arrays["documents"][0])
+        frequencies = frequencies_of(
+            found.terms, self._arrays["hashes"], self._arrays["frequencies"], min(documents, 1)
+        )
+        return vectorise(found, frequencies, documents)
 
     @staticmethod
     def _holds(vectors: tuple[Array, Array], row: int, terms: Array, levels: Array) -> bool:

@@ -13,9 +13,10 @@ import numpy as np
 from upwell.arrays import Array, Items, Scores, kernel
 from upwell.learning.counting import worth
 from upwell.mirror.popularity import Popularity
+from upwell.mirror.variants import Variants
 from upwell.signals.base import Signal, Taste
 from upwell.signals.tally import Tallied, Tally, tally, unless_empty
-from upwell.store.layout import NEXT, PAIR, RELATION_BITS, ROW_HEADER
+from upwell.store.layout import NEXT, PAIR, RELATION_BITS
 
 DEPTH = 12  # recent items whose rows are read
 DETAILS = ("score", "share", "next", "heat")
@@ -23,45 +24,70 @@ _PRIOR = 5.0  # pairs; a row with fewer is trusted less
 _PAIR_BYTES = PAIR.itemsize
 
 # How much each relation counts: next, together, bought together.
-_MIXES = {"cooccurrence": (1.5, 1, 1), "next": (1, 0, 0), "bought-together": (0, 0, 1)}
+_MIXES = {
+    "cooccurrence": (1.5, 1, 1),
+    "next": (1, 0, 0),
+    "together": (1, 1, 0),
+    "bought-together": (0, 0, 1),
+}
 
 
-def signals(rows: Mapping[int, bytes], popularity: Popularity) -> dict[str, Signal]:
-    return {name: Cooccurrence(rows, popularity, mix) for name, mix in _MIXES.items()}
+def signals(
+    rows: Mapping[int, bytes], popularity: Popularity, variants: Variants
+) -> dict[str, Signal]:
+    return {name: Cooccurrence(rows, popularity, variants, mix) for name, mix in _MIXES.items()}
 
 
 class Cooccurrence(Tallied):
     def __init__(
-        self, rows: Mapping[int, bytes], popularity: Popularity, mix: tuple[float, ...]
+        self,
+        rows: Mapping[int, bytes],
+        popularity: Popularity,
+        variants: Variants,
+        mix: tuple[float, ...],
     ) -> None:
         self._rows = rows
         self._popularity = popularity
-        self._mix = np.array(mix, np.float32)
+        self._mix = np.array([*mix, 0], np.float32)  # a header's key ends in 3
+        self._variants = variants
 
     def encode(self, taste: Taste) -> Tally | None:
         rows = [self._rows[item] for item in taste.items[:DEPTH].tolist()]
         lengths = np.array(list(map(len, rows)), np.int64)
         entries, known = np.frombuffer(b"".join(rows), PAIR), self._popularity
         return unless_empty(
-            _sum_rows(entries, lengths, taste.weights, self._mix, known.now, known.values)
+            _sum_rows(
+                entries,
+                lengths,
+                taste.weights,
+                self._mix,
+                known.now,
+                known.values,
+                self._variants.products,
+            )
         )
 
 
 @kernel
 def _sum_rows(
-    entries: Array, row_bytes: Array, weights: Scores, mix: Scores, now: int, popularity: Array
+    entries: Array,
+    row_bytes: Array,
+    weights: Scores,
+    mix: Scores,
+    now: int,
+    popularity: Array,
+    products: Items,
 ) -> tuple[Items, Array, Items]:
     voted, votes = np.empty(len(entries), np.int32), np.empty((len(entries), 4), np.float32)
     count = end = 0
     for index in range(len(row_bytes)):
         start, end = end, end + row_bytes[index] // _PAIR_BYTES
-        start += start < end and entries[start]["key"] == ROW_HEADER
         total = total_next = total_heat = np.float32(0)
         for at in range(start, end):
             relation = entries[at]["key"] & 3
             total += entries[at]["weight"] * mix[relation]
             total_next += entries[at]["weight"] * np.float32(relation == NEXT)
-            total_heat += entries[at]["heat"]
+            total_heat += entries[at]["heat"] * np.float32(mix[relation] > 0)
         prior = _PRIOR * worth(now)
         share = np.float32(weights[index] / (abs(total) + prior))
         next_share = np.float32(weights[index] / (abs(total_next) + prior))
@@ -73,6 +99,8 @@ def _sum_rows(
             votes[count, 2] = next_share * entry["weight"] * np.float32(relation == NEXT)
             votes[count, 3] = heat_share * entry["heat"]
             count += (mix[relation] > 0) & (voted[count] < len(popularity))
+    for at in range(count if len(products) else 0):
+        voted[at] = products[voted[at]] if voted[at] < len(products) else voted[at]
     items, sums, table = tally(voted[:count], votes[:count])
     for at in range(len(items)):
         sums[at, 0] /= np.sqrt(np.sqrt(np.float32(1 + max(popularity[items[at], -1], 0))))

@@ -135,6 +135,44 @@ def cosines(
 
 
 @kernel
+def most_relevant_and_unlike(
+    items: Items,
+    scores: Scores,
+    diversity: float,
+    count: int,
+    vectors: tuple[Array, Array, Array, Array, Array],
+) -> Items:
+    """Maximal marginal relevance (Carbonell and Goldstein, 1998), for items in order of score."""
+    terms, levels = _gather(items, *vectors)
+    # Each term's occurrences are chained, so a pick visits only the items that share something.
+    groups = first_equal(terms.ravel().astype(np.int64))
+    latest, earlier = np.full(len(groups), -1, np.int32), np.empty(len(groups), np.int32)
+    values = np.empty(len(groups), np.float32)
+    for row in range(len(items)):
+        length = _length(levels, row)
+        for at in range(row * WIDTH, (row + 1) * WIDTH):
+            earlier[at], latest[groups[at]] = latest[groups[at]], at
+            values[at] = levels[row, at % WIDTH] / length
+    order, likeness = np.empty(min(count, len(items)), np.int32), np.zeros(len(items), np.float32)
+    for slot in range(len(order)):
+        pick, most = 0, -np.inf
+        for row in range(len(items)):
+            relevance = (scores[row] - scores[-1]) / max(scores[0] - scores[-1], 1e-30)
+            worth = (1 - diversity) * relevance - diversity * likeness[row]
+            if worth > most:
+                pick, most = row, worth
+        order[slot], cosines = pick, np.zeros(len(items), np.float32)
+        for at in range(pick * WIDTH, (pick + 1) * WIDTH):
+            other = latest[groups[at]] if values[at] else -1
+            while other >= 0:
+                cosines[other // WIDTH] += values[at] * values[other]
+                other = earlier[other]
+        for row in range(len(items)):
+            likeness[row] = 1e30 if row == pick else max(likeness[row], cosines[row])
+    return order
+
+
+@kernel
 def search(
     table: Array,
     weights: Scores,

@@ -47,6 +47,14 @@ class Switch:
         """Each candidate's chance of being the user's next item, if one of them is."""
         return _chances(columns, facts, self.arrays["weights"][situation], *self._shared)
 
+    def parts(self, situation: int, columns: Array) -> Array:
+        """What each column adds to each candidate's blend, beyond the median candidate."""
+        weights, ages = self.arrays["weights"][situation], columns[AGE_COLUMN]
+        is_new = (ages > 0) & (ages < self.arrays["new_age"][0])
+        added = terms_of(columns, self.arrays["scales"]) * weights[is_new.astype(int)].T
+        added = added[::2] + added[1::2]
+        return np.asarray(added - np.median(added, axis=1, keepdims=True)) if added.size else added
+
 
 def warm(facts: Scores, columns: Array) -> None:
     weights, scales = np.zeros((2, 2 * len(columns)), np.float32), np.ones(len(columns), np.float32)

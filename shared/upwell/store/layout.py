@@ -33,6 +33,7 @@ NOTED = 2  # the user's notes hold a line for it: session, context, ids
 NAMELESS = 4  # it came with neither timestamp nor event_id
 BY_ANONYMOUS_ID = 8
 BY_SESSION_ID = 16
+BY_VISITOR = BY_ANONYMOUS_ID | BY_SESSION_ID
 
 # A type's code is its place here; configured types follow, in the order of their first use.
 BUILT_IN_TYPES = (
@@ -60,6 +61,7 @@ ACT = np.dtype(
         ("first", "<u2"),  # 1 if it is its user's first on the item
     ]
 )
+ERASED = 0xFFFF  # the type of an act that only says: forget this user
 
 NO_HORIZON = np.iinfo(np.int64).min
 

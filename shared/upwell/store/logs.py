@@ -1,21 +1,25 @@
 """Each user's event log: the record from which everything else derives."""
 
 import heapq
-from collections.abc import Iterator, Sequence
+from bisect import bisect
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import NamedTuple
 
+import numpy as np
+import orjson
+
 from upwell.arrays import Mask
 from upwell.messages import now_ms
-from upwell.store.layout import NO_HORIZON, NOTED, RECORD, SHARDS, unpack
+from upwell.store.layout import BY_VISITOR, NO_HORIZON, NOTED, RECORD, SHARDS, unpack
 from upwell.store.server import Command, Script, Server
 from upwell.store.users import by_shard, digest_of, shard_of
 
 _PAGE = 1000
 
-# `guards` holds each cut user's horizon, and under '' the number of cuts in the shard. A log that
-# has its old length, with no cut since, is the log that was read.
+# `guards` holds the users' Guards, and under '' the number of rewrites in the shard. A log that has
+# its old length, with no rewrite since, is the log that was read.
 # KEYS: guards, activity, then a log and notes for each user.
 # ARGV: cuts, now, then id, length, records and notes for each user.
 _APPEND = Script("""
@@ -35,7 +39,7 @@ end
 if #active > 0 then redis.call('ZADD', KEYS[2], unpack(active)) end
 return refused
 """)
-# KEYS: guards, activity, log, notes.  ARGV: cuts, id, digest, length, horizon, records, notes.
+# KEYS: guards, activity, log, notes.  ARGV: cuts, id, digest, length, guard, records, notes.
 _CUT = Script(
     """
 if (redis.call('HGET', KEYS[1], '') or '') ~= ARGV[1]
@@ -53,15 +57,40 @@ return 1
 )
 
 
+class Guard(NamedTuple):
+    """What admission must know of a user who was trimmed, erased or merged."""
+
+    horizon: int = NO_HORIZON  # events at or before this time are refused
+    accounts: tuple[tuple[int, str], ...] = ()  # of a visitor: when it was merged, and into which
+    visitors: tuple[str, ...] = ()  # of an account
+
+    @classmethod
+    def of(cls, packed: bytes) -> "Guard":
+        horizon, accounts, visitors = orjson.loads(packed)
+        return cls(horizon, tuple(map(tuple, accounts)), tuple(visitors))
+
+    def account_at(self, time: int) -> str:
+        """The account that last claimed the visitor before this time, or else the first one."""
+        return self.accounts[max(0, bisect(self.accounts, (time, "")) - 1)][1]
+
+
+def is_account(log: bytes, profile: bytes) -> bool:
+    flags = np.frombuffer(log, RECORD)["flags"]
+    return bool(profile) or not (flags & BY_VISITOR).all()
+
+
 @dataclass(frozen=True)
 class OpenLogs:
     """Logs as they were read. A write through them is refused if they have changed since."""
 
     users: Sequence[str]
     logs: list[bytes]
-    horizons: list[int]  # events at or before this time were trimmed or erased
+    guards: dict[int, Guard]  # by index, for the few users who have one
     shards: dict[int, list[int]]
     cuts: dict[int, bytes]
+
+    def guard(self, index: int) -> Guard:
+        return self.guards.get(index, Guard())
 
 
 class History(NamedTuple):
@@ -102,15 +131,15 @@ class Logs:
             commands.append(("HMGET", keys.guards, "", *[digests[index] for index in indices]))
             commands.append(("MGET", *[keys.log + users[index].encode() for index in indices]))
         replies = iter(self._server.run(commands))
-        opened = OpenLogs(users, [b""] * len(users), [NO_HORIZON] * len(users), shards, {})
+        opened = OpenLogs(users, [b""] * len(users), {}, shards, {})
         for shard, indices in shards.items():
-            (cuts, *horizons), logs = next(replies), next(replies)
+            (cuts, *guards), logs = next(replies), next(replies)
             opened.cuts[shard] = cuts or b""
-            for index, log, horizon in zip(indices, logs, horizons, strict=True):
+            for index, log, guard in zip(indices, logs, guards, strict=True):
                 if log:
                     opened.logs[index] = log
-                if horizon:
-                    opened.horizons[index] = int(horizon)
+                if guard:
+                    opened.guards[index] = Guard.of(guard)
         return opened
 
     def append(self, opened: OpenLogs, records: list[bytes], notes: list[bytes]) -> list[int]:
@@ -131,15 +160,28 @@ class Logs:
         replies = self._server.run(commands)
         return [page[at] for page, refused in zip(pages, replies, strict=True) for at in refused]
 
-    def cut(self, opened: OpenLogs, horizon: int, kept: History) -> bool:
-        """Replace the one opened log by what is left after `horizon`, unless it has changed."""
+    def rewrite(self, opened: OpenLogs, guard: Guard, kept: History) -> bool:
+        """Replace the one opened log and its guard, unless either has changed."""
         ((shard, cuts),) = opened.cuts.items()
         keys, user = self._keys[shard], kept.user.encode()
         command = _CUT(
             [keys.guards, keys.activity, keys.log + user, keys.notes + user],
-            *(cuts, user, digest_of(kept.user), len(opened.logs[0]), horizon, kept.log, kept.notes),
+            *(cuts, user, digest_of(kept.user), len(opened.logs[0])),
+            *(orjson.dumps(tuple(guard)), kept.log, kept.notes),
         )
         return bool(self._server.call(*command))
+
+    def guard(self, user: str) -> Guard:
+        return self.open([user]).guard(0)
+
+    def change_guard(self, user: str, change: Callable[[Guard], Guard]) -> None:
+        while True:
+            opened = self.open([user])
+            if (guard := change(opened.guard(0))) == opened.guard(0):
+                return
+            (history,) = self.histories([user])
+            if history.log == opened.logs[0] and self.rewrite(opened, guard, history):
+                return
 
     def histories(self, users: Sequence[str], *, with_notes: bool = True) -> list[History]:
         shards = by_shard(list(map(digest_of, users)))

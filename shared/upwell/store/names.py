@@ -65,6 +65,11 @@ class Names:
             if len(page) < _PAGE:
                 return intact
 
+    def look_up(self, ids: Sequence[int]) -> dict[int, str]:
+        """A few names, without reading the whole table."""
+        entries = self._server.run([("LINDEX", self._keys[0], number) for number in ids])
+        return {n: entry[_TOKEN_LENGTH:].decode() for n, entry in zip(ids, entries, strict=True)}
+
     def holds(self, mark: bytes) -> bool:
         """Whether ids issued up to this mark still mean what they did."""
         if not mark:

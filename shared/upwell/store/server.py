@@ -38,19 +38,22 @@ class Server:
     caller knows how to find out.
     """
 
-    def __init__(self, url: str, namespace: str) -> None:
-        self._namespace = namespace
+    def __init__(self, url: str, namespace: str, timeout: float = TIMEOUT_SECONDS) -> None:
+        self._url, self._namespace = url, namespace
         try:
             self._pool = redis.ConnectionPool.from_url(
                 url,
                 protocol=2,
                 retry=Retry(NoBackoff(), 0),
-                socket_timeout=TIMEOUT_SECONDS,
-                socket_connect_timeout=TIMEOUT_SECONDS,
+                socket_timeout=timeout,
+                socket_connect_timeout=timeout,
             )
         except ValueError:
             raise UpwellError("redis_url must be a redis://, rediss:// or unix:// URL") from None
         self._local = threading.local()
+
+    def with_timeout(self, seconds: float) -> "Server":
+        return Server(self._url, self._namespace, seconds)
 
     def key(self, shard: int | str, name: str) -> bytes:
         """A key whose hash tag comes first, so that no user's text after it can move it."""

@@ -77,6 +77,9 @@ class Snapshots:
             chunk[:] = np.frombuffer(stored, np.uint8)
         return arrays
 
+    def discard(self, replaced: Manifest) -> None:
+        self._server.call("UNLINK", self._chunks_key(replaced.version))
+
     def _chunks_key(self, version: str) -> bytes:
         return self._server.key("meta", f"snapshot:{version}")
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import orjson
 
 from upwell.errors import UpwellError
+from upwell.messages import now_ms
 from upwell.store.counts import Counts
 from upwell.store.documents import ItemDocuments, UserDocuments
 from upwell.store.feeds import Feed
@@ -16,10 +17,12 @@ from upwell.store.logs import Logs
 from upwell.store.names import Names
 from upwell.store.server import Script, Server
 from upwell.store.snapshots import Snapshots
+from upwell.store.trials import Experiments, Tries
 
 _SWAP_CLOCK = Script(f"""
 if (redis.call('HGET', KEYS[1], 'clock') or '') ~= ARGV[1] then return 0 end
 redis.call('HSETNX', KEYS[1], 'format', {FORMAT})
+redis.call('HSETNX', KEYS[1], 'began', ARGV[4])
 redis.call('HSET', KEYS[1], 'clock', ARGV[2], 'ratings', ARGV[3])
 return 1
 """)
@@ -32,6 +35,7 @@ class State(NamedTuple):
     types: bytes
     popularity: bytes  # the feed's position
     catalogue: bytes
+    began: bytes  # when the first event was admitted
     ratings: bytes  # how many ratings fitted each usual scale
 
 
@@ -49,6 +53,8 @@ class Store:
         self.popularity_feed = Feed(server, "popularity")
         self.catalogue_feed = Feed(server, "catalogue")
         self.snapshots = Snapshots(server)
+        self.experiments = Experiments(server)
+        self.tries = Tries(server)
         self.heartbeats = Heartbeats(server)
         self._state = server.key("meta", "state")
 
@@ -84,7 +90,7 @@ class Store:
         return marks or b"", ratings or b""
 
     def swap_clock(self, read: bytes, marks: bytes, ratings: bytes) -> bool:
-        return bool(self.server.call(*_SWAP_CLOCK([self._state], read, marks, ratings)))
+        return bool(self.server.call(*_SWAP_CLOCK([self._state], read, marks, ratings, now_ms())))
 
     def popularity_saved(self, feed_bytes: int) -> None:
         self.server.call("HINCRBY", self._state, "unsaved", -feed_bytes)

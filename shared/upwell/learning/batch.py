@@ -1,0 +1,75 @@
+"""The events of one batch, from admission to what they add to the counts."""
+
+from collections import Counter
+
+import numpy as np
+
+from upwell.arrays import Array
+from upwell.bus.base import RECEIPT_KEY
+from upwell.experiments import OUTCOMES, Ticket
+from upwell.learning import admission, counting
+from upwell.learning.decoding import Decoded
+from upwell.learning.records import add_segments, to_records
+from upwell.learning.taste import Weighting
+from upwell.settings import Settings
+from upwell.store.layout import ACT, first_position
+from upwell.store.store import Store
+from upwell.store.users import short_hashes
+
+Tallies = Counter[tuple[str, str]]
+_UNCOUNTED = {admission.DUPLICATE: "duplicates", admission.TOO_OLD: "too_old"}
+
+
+class Events:
+    def __init__(self, store: Store, batch: list[Decoded]) -> None:
+        self._batch = batch
+        messages, columns = [], [np.empty((5, 0), np.int64)]
+        for number, (chunk, valid, indices, _) in enumerate(batch):
+            if chunk.kind == "events":
+                messages += valid
+                facts = np.empty((5, len(chunk.offsets)), np.int64)
+                facts[0], facts[1], facts[2] = number, np.arange(len(chunk.offsets)), chunk.offsets
+                facts[3], facts[4] = first_position(chunk.source), chunk.times
+                columns.append(facts if len(valid) == len(chunk.offsets) else facts[:, indices])
+        self._chunks, self._indices, self._offsets, firsts, times = np.hstack(columns)
+        positions = firsts + self._offsets
+        arrivals = to_records(messages, positions, times, store.items.assign, store.types.assign)
+        add_segments(arrivals, messages, store.profiles.read(arrivals.users))
+        self._verdicts, self.admitted = admission.admit(store, arrivals)
+        self._noted = [messages[index] for index in arrivals.notes]
+
+    def credits(self, settings: Settings) -> set[tuple[str, str, str]]:
+        """Which experiments' lists led to which outcomes. Any liking is a click."""
+        found = set()
+        for event in self._noted:
+            ticket = (origin := event.get("recommendation_id")) and Ticket.within(origin)
+            if ticket and settings.event_weights[event["type"]] > 0 and event["type"] != "rate":
+                found |= {
+                    (*ticket, outcome) for outcome in OUTCOMES[: 1 + (event["type"] == "buy")]
+                }
+        return found
+
+    def tally(self, applied: Array, tallies: Tallies) -> None:
+        due = self._offsets >= applied[self._chunks]
+        tallies["", "events"] += int((due & (self._verdicts < admission.DUPLICATE)).sum())
+        for event in np.flatnonzero(due & (self._verdicts >= admission.DUPLICATE)).tolist():
+            key = self._batch[self._chunks[event]].chunk.keys[self._indices[event]]
+            note_outcome(tallies, key, _UNCOUNTED[self._verdicts[event]])
+
+    def delta(self, starts: Array, weighting: Weighting) -> counting.Delta:
+        """What the events at or past these offsets add."""
+        due = np.append(self._offsets >= starts[self._chunks], False)  # -1 is no event
+        deltas = [
+            counting.delta(a.logs, short_hashes(a.users), due[a.events], weighting)
+            for a in self.admitted
+        ]
+        if len(deltas) == 1:
+            return deltas[0]
+        deltas.append(counting.Delta(np.empty(0, ACT), np.empty(0, counting.LINK)))
+        return counting.Delta(*map(np.concatenate, zip(*deltas, strict=True)))
+
+
+def note_outcome(tallies: Tallies, key: bytes | None, outcome: str) -> None:
+    tallies["", outcome] += 1
+    if key and key.startswith(RECEIPT_KEY):
+        tallies[key[len(RECEIPT_KEY) :][:32].decode(errors="replace") or "-", outcome] += 1

@@ -1,0 +1,146 @@
+"""Fills a page: pins, promotions and new items take their slots, and the strategy the rest."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from upwell.conditions import Condition, Test, all_of, field_name, negated
+from upwell.pipeline.asking import Ask
+from upwell.pipeline.exploration import worth_trying
+from upwell.pipeline.pool import Pool
+from upwell.pipeline.stages import Ranked
+
+_POOL_DEPTH = 3  # times the page, where variety is asked for
+
+
+@dataclass(slots=True)
+class Entry:
+    product: int
+    item: int  # the variant to show
+    score: float
+    shelf: str | None = None
+    rule: str | None = None  # the one that gave it its slot
+
+
+class Page:
+    def __init__(self, ask: Ask, strategy: str) -> None:
+        self.ask, self.pool = ask, Pool(ask, strategy)
+        self.branch = strategy
+        catalogue = ask.scene.catalogue
+        self._caps = [
+            (name, catalogue.column(name, "max_per"), limit, Counter[Any]())
+            for spelling, limit in (ask.query.max_per or {}).items()
+            for name in [field_name(spelling)]
+        ]
+        self._taken: list[int] = []
+
+    def filled(self, explore: float) -> list[Entry]:
+        query, size = self.ask.query, self.ask.query.n
+        placed = self._pinned() if query.pin else {}
+        for promotion in query.promote or ():
+            wanted = min(math.ceil(round(size * promotion.share, 6)), size - len(placed))
+            condition = self.ask.condition(promotion.filter, "promote")
+            for number, entry in enumerate(self._take(wanted, condition, "promote")):
+                placed[_free(placed, number * size // wanted, size)] = entry
+        if explore:
+            for item in worth_trying(self.ask, self.pool, explore):
+                if len(placed) < size and (tried := self._entry(item, "explore")):
+                    placed[_free(placed, size - 1, size)] = tried
+        buried = self.ask.condition(query.bury, "bury") if query.bury else None
+        entries = self._take(size - len(placed), negated(buried) if buried else None)
+        if buried:
+            entries += self._take(size - len(placed) - len(entries), buried, "bury")
+        for slot in sorted(placed):
+            # It takes its neighbour's score, so that sorting by score keeps the page's order.
+            placed[slot].score = entries[min(slot, len(entries) - 1)].score if entries else 1.0
+            entries.insert(slot, placed[slot])
+        if placed or buried or self._caps or query.diversity:
+            for above, below in pairwise(entries):
+                below.score = min(below.score, above.score)
+        return entries
+
+    def saturated(self) -> Condition | None:
+        """What an item must meet to stay within the caps."""
+        full = [
+            (name, tuple(v for v, n in seen.items() if n >= limit))
+            for name, _, limit, seen in self._caps
+        ]
+        return all_of(*(negated(Test(name, "in", values)) for name, values in full if values))
+
+    def _pinned(self) -> dict[int, Entry]:
+        ask, placed = self.ask, dict[int, Entry]()
+        for pin in ask.query.pin or ():
+            slot, item = pin.position - 1 - len(ask.served), ask.ids.get(pin.item_id)
+            fits = 0 <= slot < ask.query.n and len(placed) < ask.query.n
+            allowed = (
+                fits and item is not None and self.pool.eligible(np.array([item], np.int32))[0]
+            )
+            if allowed and item is not None and (entry := self._entry(item, "pin")):
+                placed[_free(placed, slot, ask.query.n)] = entry
+        return placed
+
+    def _take(
+        self, count: int, condition: Condition | None, rule: str | None = None
+    ) -> list[Entry]:
+        """Fewer than `count` only if no eligible product is left."""
+        entries: list[Entry] = []
+        variety = self._caps or self.ask.query.diversity
+        while (wanted := count - len(entries)) > 0:
+            depth = _POOL_DEPTH * wanted if variety else wanted
+            within = all_of(condition, self.saturated()) if self._caps else condition
+            ranked = self.pool.best(depth, within, self._taken)
+            self.branch, before = ranked.branch, len(entries)
+            for product, score, shelf in self._in_order(ranked, wanted):
+                if len(entries) < count and self._admit(
+                    product, item := self._variant(product, within)
+                ):
+                    entries.append(Entry(product, item, score, shelf, rule))
+            if len(entries) == before or (len(ranked.items) < depth and not self._caps):
+                break
+        return entries
+
+    def _in_order(self, ranked: Ranked, wanted: int) -> list[tuple[int, float, str | None]]:
+        shelves: Sequence[str | None] = ranked.shelves or [None] * len(ranked.items)
+        scores = ranked.scores.astype(np.float64).round(6).tolist()
+        listed = list(zip(ranked.items.tolist(), scores, shelves, strict=True))
+        if diversity := self.ask.query.diversity:
+            picks = len(listed) if self._caps else wanted
+            order = self.ask.scene.content.spread(ranked.items, ranked.scores, diversity, picks)
+            return [listed[at] for at in order.tolist()]
+        return listed
+
+    def _variant(self, product: int, condition: Condition | None) -> int:
+        """The most popular of a product's variants that the request allows."""
+        scene = self.ask.scene
+        if (members := scene.catalogue.variants.members.get(product)) is None:
+            return product
+        items = np.array(members, np.int32)
+        items = items[self.pool.eligible(items, condition)]
+        return int(items[scene.popularity.own[items].argmax()])
+
+    def _entry(self, item: int, rule: str) -> Entry | None:
+        product = int(self.ask.scene.catalogue.variants.products_of(np.array([item], np.int32))[0])
+        admitted = product not in self._taken and self._admit(product, item)
+        return Entry(product, item, 0.0, None, rule) if admitted else None
+
+    def _admit(self, product: int, item: int) -> bool:
+        if self._caps:
+            held = [(column.get(item), limit, seen) for _, column, limit, seen in self._caps]
+            if any(seen[value] >= limit for values, limit, seen in held for value in values):
+                return False
+            for values, _, seen in held:
+                for value in set(values):
+                    seen[value] += 1
+        self._taken.append(product)
+        return True
+
+
+def _free(placed: dict[int, Entry], slot: int, size: int) -> int:
+    """The nearest slot that is not taken."""
+    nearest = (slot + side * step for step in range(size) for side in (1, -1))
+    return next(free for free in nearest if 0 <= free < size and free not in placed)
