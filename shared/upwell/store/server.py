@@ -91,6 +91,13 @@ class Server:
             if cursor == b"0":
                 return
 
+    def info(self, section: str) -> dict[str, dict[str, str]]:
+        """A section of INFO, by the address of each primary."""
+        lines = self.call("INFO", section).decode().splitlines()
+        options = self._pool.connection_kwargs
+        address = options.get("path") or f"{options.get('host')}:{options.get('port', 6379)}"
+        return {address: dict(line.split(":", 1) for line in lines if ":" in line)}
+
     def close(self) -> None:
         self._pool.disconnect()
 
