@@ -15,6 +15,7 @@ from kafka import (
     KafkaConsumer,
     KafkaProducer,
     OffsetAndMetadata,
+    TopicPartition,
     errors,
 )
 from xxhash import xxh3_64_intdigest
@@ -40,6 +41,13 @@ def _reported() -> Iterator[None]:
         yield
     except errors.KafkaError as error:
         raise UnavailableError(f"Kafka: {error}") from error
+
+
+def _extents(admin: Any, topic: str) -> dict[Any, tuple[str, int, int]]:
+    (found,) = admin.describe_topics([topic])
+    partitions = [TopicPartition(topic, p["partition_index"]) for p in found["partitions"]]
+    firsts, ends = (admin.list_partition_offsets(dict.fromkeys(partitions, s)) for s in (-2, -1))
+    return {p: (found["topic_id"], firsts[p].offset, ends[p].offset) for p in partitions}
 
 
 class KafkaBus:
@@ -88,6 +96,30 @@ class KafkaBus:
                 metrics_enabled=False,
             )
             return KafkaReader(consumer, {self._topic(kind): kind for kind in KINDS}, resume)
+
+    def backlog(self, applied: Offsets) -> Offsets:
+        """For every partition, how many offsets that the topic still holds lie past `applied`."""
+        with _reported(), contextlib.closing(KafkaAdminClient(**self._client)) as admin:
+            return {
+                source: max(0, end - max(first, applied.get(source, 0)))
+                for kind in KINDS
+                for partition, (topic_id, first, end) in _extents(admin, self._topic(kind)).items()
+                for source in [source_name(kind, topic_id, partition.partition)]
+            }
+
+    def dead_letters(self) -> Iterator[bytes]:
+        """Everything on the dead-letter topic now, oldest first."""
+        with _reported():
+            with contextlib.closing(KafkaAdminClient(**self._client)) as admin:
+                extents = _extents(admin, self._topic(DEAD_LETTERS))
+            with contextlib.closing(KafkaConsumer(**self._client)) as consumer:
+                for partition, (_, first, end) in extents.items():
+                    consumer.assign([partition])
+                    consumer.seek(partition, first)
+                    while consumer.position(partition) < end:
+                        if not (polled := consumer.poll(_TIMEOUT_MS)):
+                            raise UnavailableError("Kafka stopped sending the dead letters")
+                        yield from (r.value for r in polled[partition] if r.offset < end)
 
     def create_topics(self) -> None:
         with contextlib.closing(KafkaAdminClient(**self._client)) as admin:
