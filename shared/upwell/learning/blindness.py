@@ -9,18 +9,23 @@ the log itself says what is normal: nothing here is fitted to a kind of site.
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import logsumexp
 
 from upwell.arrays import Array, first_equal
 
 _DECOYS = 100_000
 _PERIODS = 32  # "current" means in the same one of this many equal parts of the log
-_LEVELS = (12, 8, 5)  # popularity, currency and pairing are counted in this many doublings
+_HITS = 20  # the most popular items, which a script can copy from any chart
+_LEVELS = (2, 12, 8, 5)  # a hit or not; then the doublings of popularity, currency and pairing
+_CURRENCY_AXIS = 2
 _NEIGHBOURS = (1, 2)
 _SMOOTHING = 5.0
 _ROUNDS = 3
 _PRIOR_ODDS = 0.05
-# A script draws this share of its items; the rest, like a bandwagon's hits, look like anyone's.
-_DRAWN_EVENLY, _DRAWN_BY_POPULARITY = (0.95, 0.5), 0.95
+_DRAWN = 0.95  # of a script's items; the rest may look like anyone's
+# A few people, such as wholesalers and critics, range so widely that half their items look drawn.
+_ECLECTIC_SHARE, _ECLECTIC_DRAWN = 0.05, 0.5
 _MAX_LOG_RATIO = 20
 
 
@@ -30,7 +35,7 @@ class Acts(NamedTuple):
     users: Array
     items: Array  # int64
     events: Array  # their numbers in the log
-    liked: Array
+    opinions: Array  # -1, 0 or 1
 
 
 def blindness(acts: Acts) -> Array:
@@ -43,26 +48,39 @@ def blindness(acts: Acts) -> Array:
     real, *decoys = np.split(classes, [len(users), len(users) + len(places)])
     even, popular = map(_shares, decoys)
 
+    starts = np.append(0, np.bincount(users).cumsum())
+    histories = csr_array((np.ones(len(real)), real, starts), (len(starts) - 1, even.size))
+
     # A large attack would pass for normal, so each round learns "normal" from the less suspect.
-    trust = np.ones(users[-1] + 1)
+    trust = np.ones(len(starts) - 1)
     for _ in range(_ROUNDS):
-        normal = _shares(real, trust[users])
-        scripts = [(even, drawn) for drawn in _DRAWN_EVENLY] + [(popular, _DRAWN_BY_POPULARITY)]
-        tables = [np.log(1 - drawn + drawn * shares / normal) for shares, drawn in scripts]
-        totals = [np.bincount(users, table[real]) for table in tables]
+        ratios = _scripts(even, popular, _shares(real, trust[users]))
+        scripted = np.log(1 - _DRAWN + _DRAWN * ratios)
+        eclectic = logsumexp(histories @ np.log1p(_ECLECTIC_DRAWN * (ratios - 1)), axis=1)
+        as_person = np.logaddexp(0, eclectic + np.log(_ECLECTIC_SHARE / ratios.shape[1]))
+        totals = histories @ scripted - as_person[:, None]
         trust = 1 / (1 + _PRIOR_ODDS * _mean_ratio(totals))
-    return _mean_ratio(
-        [total[users] - table[real] for total, table in zip(totals, tables, strict=True)]
+    return _mean_ratio(totals.take(users, axis=0) - scripted.take(real, axis=0))
+
+
+def _scripts(even: Array, popular: Array, normal: Array) -> Array:
+    """Likelihood ratios, with a row for each class and a column for each way to draw fillers."""
+    bandwagon = np.ones(_LEVELS)
+    bandwagon[0] = even[0] / even[0].sum() / (normal[0] / normal[0].sum())
+    # A burst can fill whole periods, and then its own fillers are current.
+    timeless = popular.sum(_CURRENCY_AXIS, keepdims=True) / normal.sum(
+        _CURRENCY_AXIS, keepdims=True
     )
+    ratios = np.broadcast_arrays(even / normal, bandwagon, popular / normal, timeless)
+    return np.column_stack([ratio.ravel() for ratio in ratios])
 
 
-def _mean_ratio(logs: list[Array]) -> Array:
-    ratios = (np.exp(each.clip(-_MAX_LOG_RATIO, _MAX_LOG_RATIO)) for each in logs)
-    return np.asarray(sum(ratios) / len(logs))
+def _mean_ratio(logs: Array) -> Array:
+    return np.asarray(np.exp(logs.clip(-_MAX_LOG_RATIO, _MAX_LOG_RATIO)).mean(axis=1))
 
 
 def _shares(classes: Array, weights: Array | None = None) -> Array:
-    counts = np.bincount(classes, weights, np.prod(_LEVELS)) + 0.0
+    counts = np.bincount(classes, weights, int(np.prod(_LEVELS))).reshape(_LEVELS)
     return np.asarray(counts / counts.sum() + _SMOOTHING / _DECOYS)
 
 
@@ -82,7 +100,10 @@ def _classes(acts: Acts, places: Array, decoys: Array) -> Array:
 
     backers = _others(items, is_real), _others(items * _PERIODS + periods, is_real), pairings.sum(0)
     doublings = [np.frexp(each.astype(np.float32))[1] for each in backers]
-    return np.asarray(np.ravel_multi_index(doublings, _LEVELS, mode="clip"))
+    is_hit = np.isin(
+        items, np.argsort(-np.bincount(acts.items), kind="stable")[:_HITS], kind="table"
+    )
+    return np.asarray(np.ravel_multi_index([is_hit, *doublings], _LEVELS, mode="clip"))
 
 
 def _others(keys: Array, is_real: Array) -> Array:
