@@ -3,13 +3,15 @@
 import importlib
 import sys
 
-NAMES = ("ingest", "serving", "freshness", "als", "accuracy")
+NAMES = ("ingest", "serving", "options", "freshness", "als", "accuracy")
 
 
 def show(name, value, depth=0):
     indent = "  " * depth
     if not isinstance(value, dict):
         print(f"{indent}{name}: {value:,.6g}")
+    elif value.keys() == {"ms", "ratio"}:
+        print(indent + "{0}: {ms:.2f} ms, {ratio:.1f}x".format(name, **value))
     elif "median" in value:
         print(indent + "{0}: {median:,.6g} ({low:,.6g} to {high:,.6g})".format(name, **value))
     else:

@@ -133,7 +133,7 @@ class App:
 
     def pairs(self):
         """Undecayed weight by (item, neighbour, relation), with no zeros, from uncompacted rows."""
-        self.store.catch_up_names(self.store.state())
+        self.store.catch_up(self.store.state())
         names, totals = self.store.items.names, Counter()
         for name, row in zip(names, self.store.counts.rows(range(len(names))), strict=True):
             for key, _, heat in unpack(row, PAIR).tolist():

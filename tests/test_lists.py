@@ -134,7 +134,7 @@ def test_a_new_process_sees_what_a_running_one_does_after_the_feed_is_trimmed(ap
     app.ids()
     for batch in range(12):
         app.send([event(f"u{batch}-{n}", f"i{n % (batch + 1)}", minute=batch) for n in range(50)])
-    assert app.store.popularity_feed.after(1, 2) == []
+    assert app.store.popularity_feed.after(b"", b"1 ") is None
     behind = app.popularity()
     app.mirror = Mirror(app.mirror.store, app.settings)
     assert app.popularity() == behind

@@ -57,7 +57,7 @@ def ndcg(outcomes, strategy):
 
 
 @pytest.mark.parametrize(
-    ("log", "best", "worst"), [(news, "hot", "rules"), (chains, "next", "trending")]
+    ("log", "best", "worst"), [(news, "hot", "rule-based"), (chains, "next", "trending")]
 )
 def test_the_same_settings_suit_opposite_traffic(log, best, worst):
     outcomes = replayed(log(6000), strategies=("auto", best, worst))

@@ -1,6 +1,7 @@
 """Opens the store and the bus that the settings name."""
 
 import contextlib
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -8,7 +9,10 @@ from upwell.bus.base import Bus, Offsets
 from upwell.bus.streams import StreamsBus
 from upwell.embedded import find_private_redis
 from upwell.errors import UpwellError
+from upwell.learning.agreement import agree
+from upwell.running import patiently
 from upwell.settings import Settings
+from upwell.store.checks import check_server
 from upwell.store.server import Server
 from upwell.store.store import Store
 
@@ -48,6 +52,22 @@ def connect(settings: Settings) -> Iterator[Connection]:
         store.check_format()
         with contextlib.closing(_bus(settings, server)) as bus:
             yield Connection(settings, store, bus)
+
+
+@contextlib.contextmanager
+def connect_service(settings: Settings, stop: threading.Event) -> Iterator[Connection]:
+    """Waits for Redis, and refuses one or settings that would put the stored state at risk."""
+
+    def attempt() -> tuple[contextlib.ExitStack, Connection]:
+        with contextlib.ExitStack() as stack:
+            connection = stack.enter_context(connect(settings))
+            check_server(connection.store.server)
+            agree(connection.store, settings)
+            return stack.pop_all(), connection
+
+    stack, connection = patiently(attempt, stop)
+    with stack:
+        yield connection
 
 
 def _bus(settings: Settings, server: Server) -> Bus:

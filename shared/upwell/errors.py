@@ -19,6 +19,10 @@ class UnavailableError(UpwellError):
     """Redis or Kafka did not answer, or refused. Trying again later may work."""
 
 
+class OverloadedError(UnavailableError):
+    """More is being asked than can be answered in time."""
+
+
 class NotReadyError(UpwellError):
     """A strategy was asked for before it had anything to serve from."""
 

@@ -175,6 +175,7 @@ class Recommendations(TypedDict):
     strategy: str
     next_cursor: str | None
     items: list[ListedItem]
+    degraded: NotRequired[bool]  # Redis did not answer, so this is from what the process last knew
     experiment: NotRequired[str]
     variant: NotRequired[str]
 

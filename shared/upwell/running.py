@@ -3,15 +3,19 @@
 import contextlib
 import logging
 import signal
+import socket
 import threading
 from collections.abc import Callable, Iterator
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
+from typing import Any, TypeVar
 
 from upwell.errors import UnavailableError, UpwellError
-from upwell.settings import Settings
 from upwell.store.store import Store
+
+RETRY_SECONDS = 1.0
+
+Result = TypeVar("Result")
 
 
 def start_logging(service: str) -> None:
@@ -74,25 +78,43 @@ def beating(
             store.heartbeats.leave(service)
 
 
-class _Probe(BaseHTTPRequestHandler):
-    def do_GET(self) -> None:
-        self.send_response_only(HTTPStatus.OK if self.path == "/healthz" else HTTPStatus.NOT_FOUND)
-        self.end_headers()
+def patiently(attempt: Callable[[], Result], stop: threading.Event) -> Result:
+    """Wait out an outage. A stop meanwhile ends the process."""
+    while True:
+        try:
+            return attempt()
+        except UnavailableError as error:
+            logging.getLogger(__name__).warning("%s; trying again", error)
+        if stop.wait(RETRY_SECONDS):
+            raise SystemExit(0)
 
 
 @contextlib.contextmanager
-def probes(settings: Settings) -> Iterator[None]:
-    """Answer /healthz on `probe_port`, if it is set, for a service with no API of its own."""
-    if settings.probe_port is None:
-        yield
+def probes(host: str, port: int | None) -> Iterator[threading.Event]:
+    """Answer /healthz always, and everything else with 503 until the yielded event is set."""
+    ready = threading.Event()
+
+    class Probe(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            is_well = self.path == "/healthz" or ready.is_set()
+            self.send_response_only(HTTPStatus.OK if is_well else HTTPStatus.SERVICE_UNAVAILABLE)
+            self.end_headers()
+
+        do_HEAD = do_POST = do_DELETE = do_GET  # noqa: N815
+
+    class ProbeServer(ThreadingHTTPServer):
+        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+
+    if port is None:
+        yield ready
         return
     try:
-        server = ThreadingHTTPServer((settings.host, settings.probe_port), _Probe)
+        server = ProbeServer((host, port), Probe)
     except OSError as error:
-        raise UpwellError(f"Cannot listen on probe_port {settings.probe_port}: {error}") from None
+        raise UpwellError(f"Cannot listen on {host}:{port}: {error.strerror}") from None
     with server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
-            yield
+            yield ready
         finally:
             server.shutdown()

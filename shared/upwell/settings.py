@@ -9,6 +9,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    FilePath,
     FiniteFloat,
     SecretStr,
     ValidationError,
@@ -63,6 +64,27 @@ class Section(BaseModel):
     """A table of the settings file."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class KafkaSettings(Section):
+    """How to reach the brokers securely. Naming a certificate file turns TLS on."""
+
+    tls: bool = False
+    ca_file: FilePath | None = None  # unset is the system's authorities
+    cert_file: FilePath | None = None
+    key_file: FilePath | None = None
+    key_password: SecretStr | None = None
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
+    username: str | None = None
+    password: SecretStr | None = None
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if len({bool(self.sasl_mechanism), bool(self.username), bool(self.password)}) > 1:
+            raise ValueError("give sasl_mechanism, username and password together")
+        if self.key_file and not self.cert_file:
+            raise ValueError("key_file needs cert_file")
+        return self
 
 
 class AlsSettings(Section):
@@ -185,6 +207,7 @@ class Settings(BaseSettings):
     redis_url: SecretStr | None = None
     kafka_bootstrap_servers: Annotated[list[str], NoDecode, _Commas] = []
     kafka_partitions: int = Field(default=6, ge=1, le=4096)
+    kafka: KafkaSettings = KafkaSettings()
     namespace: str = Field(default="upwell", pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")
     data_dir: Path = Path("upwell-data")
 
@@ -196,12 +219,16 @@ class Settings(BaseSettings):
     publishable_keys: _Keys = []
     cors_origins: Annotated[list[str], NoDecode, _Commas] = []
     wait_seconds: float = Field(default=10.0, gt=0)
+    deadline_seconds: float = Field(default=0.25, gt=0)
     require_catalogue: bool = False
 
     event_weights: dict[str, Annotated[FiniteFloat, Field(ge=-1000, le=1000)]] = EVENT_WEIGHTS
     event_aliases: dict[str, str] = EVENT_ALIASES
     rating_scale: Annotated[tuple[FiniteFloat, FiniteFloat] | None, NoDecode, _Commas] = None
     events_per_user: int = Field(default=10_000, ge=10, le=1_000_000)
+
+    idle_days: float = Field(default=90.0, gt=0, le=36_500)
+    guard_bots: bool = True
 
     refresh_seconds: float = Field(default=300.0, gt=0)
     training_events: int = Field(default=20_000_000, ge=1000)

@@ -7,6 +7,12 @@ import click
 from upwell.errors import UpwellError
 from upwell_services.cli.evaluate import evaluate_command
 from upwell_services.cli.recommend import recommend_command
+from upwell_services.cli.repair import (
+    backup_command,
+    dead_letters_command,
+    rebuild_command,
+    restore_command,
+)
 from upwell_services.cli.services import consumer_command, serve_command, worker_command
 from upwell_services.cli.stack import demo_command, up_command
 from upwell_services.cli.transfer import export_command, import_command
@@ -26,6 +32,7 @@ class _Group(click.Group):
     commands=[
         *(demo_command, up_command, consumer_command, worker_command, serve_command),
         *(import_command, export_command, recommend_command, evaluate_command),
+        *(dead_letters_command, rebuild_command, backup_command, restore_command),
     ],
 )
 @click.version_option(package_name="upwell")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from upwell_services.cli.common import connection_flags
-from upwell_services.cli.transfer import _progress
+from upwell_services.cli.transfer import progress_bar
 
 if TYPE_CHECKING:
     from upwell.mirror.mirror import Mirror
@@ -73,7 +73,7 @@ def _write_all(mirror: Mirror, query: Query, file: Path, visitors: bool) -> None
     from upwell.files.lists import write_lists
     from upwell.pipeline.bulk import audience, lists_for
 
-    with _progress() as progress:
+    with progress_bar() as progress:
         users = audience(mirror.store, visitors=visitors)
         lists = lists_for(mirror, progress.track(users, description="Recommending"), query)
         write_lists(lists, _columns(mirror, query), file)

@@ -1,6 +1,8 @@
 """The commands that run one service each."""
 
+import contextlib
 import sys
+import threading
 from typing import Any
 
 import click
@@ -17,10 +19,14 @@ def consumer_command(**flags: Any) -> None:
 
     stop, settings = stop_on_signals(), load_settings(**flags)
     start_logging("consumer")
-    from upwell.connection import connect
+    from upwell.connection import connect_service
     from upwell_services.consumer.service import consume
 
-    with probes(settings), connect(settings) as connection:
+    with (
+        probes(settings.host, settings.probe_port) as ready,
+        connect_service(settings, stop) as connection,
+    ):
+        ready.set()
         consume(connection, stop)
 
 
@@ -34,10 +40,9 @@ def worker_command(once: bool, **flags: Any) -> None:
 
     settings = load_settings(**flags)
     start_logging("worker")
-    if not once:
-        # A refresh may be left at any point, so a stop need not wait for one.
-        stop_on_signals(interrupt=True)
-    from upwell.connection import connect
+    # A refresh may be left at any point, so a stop need not wait for one.
+    stop = threading.Event() if once else stop_on_signals(interrupt=True)
+    from upwell.connection import connect_service
     from upwell_services.cli.session import session
     from upwell_services.worker.service import work, work_once
 
@@ -45,7 +50,11 @@ def worker_command(once: bool, **flags: Any) -> None:
         with session(settings) as connection:
             work_once(connection)
     else:
-        with probes(settings), connect(settings) as connection:
+        with (
+            probes(settings.host, settings.probe_port) as ready,
+            connect_service(settings, stop) as connection,
+        ):
+            ready.set()
             work(connection)
 
 
@@ -54,18 +63,19 @@ def worker_command(once: bool, **flags: Any) -> None:
 @connection_flags
 def serve_command(**flags: Any) -> None:
     """Serve lists and take writes over HTTP."""
-    from upwell.running import start_logging, stop_on_signals
+    from upwell.running import probes, start_logging, stop_on_signals
     from upwell.settings import load_settings
 
-    stop_on_signals(interrupt=True)
-    settings = load_settings(**flags)
+    stop, settings = stop_on_signals(interrupt=True), load_settings(**flags)
     start_logging("serving")
     # Numba loads SciPy's BLAS if it can: 30 MB that no serving kernel uses.
     sys.modules.setdefault("scipy.linalg", None)  # type: ignore[arg-type]
-    from upwell.connection import connect
+    from upwell.connection import connect_service
     from upwell_services.serving.access import check_exposure
     from upwell_services.serving.service import serve
 
     check_exposure(settings)
-    with connect(settings) as connection:
+    with contextlib.ExitStack() as stack:
+        with probes(settings.host, settings.port):  # alive while it waits for Redis
+            connection = stack.enter_context(connect_service(settings, stop))
         serve(connection)

@@ -9,21 +9,24 @@ from pydantic import SecretStr
 from upwell.connection import Connection, connect
 from upwell.embedded import find_private_redis, is_demo, private_redis
 from upwell.errors import UpwellError
+from upwell.learning.agreement import agree
 from upwell.settings import Settings
 
 
 @contextlib.contextmanager
-def session(settings: Settings, *, consume: bool = False) -> Iterator[Connection]:
+def session(
+    settings: Settings, *, consume: bool = False, create: bool = False
+) -> Iterator[Connection]:
     """With no Redis to find, start the private one meanwhile, and with `consume` a consumer."""
     with contextlib.ExitStack() as stack:
         private = None if settings.redis_url else find_private_redis(settings.data_dir)
-        if private and consume and is_demo(private):
+        if private and (consume or create) and is_demo(private):
             raise UpwellError(
                 f"The demo is running in {settings.data_dir}, and keeps its data apart from yours."
                 " Stop it first, or give another --data-dir."
             )
         if not settings.redis_url and not private:
-            if not consume and not settings.data_dir.exists():
+            if not (consume or create) and not settings.data_dir.exists():
                 raise UpwellError(
                     f"There is no data folder {settings.data_dir}. Start `upwell up`, or give"
                     " --data-dir or --redis-url."
@@ -41,6 +44,7 @@ def _consumer(settings: Settings) -> Iterator[None]:
 
     stop = threading.Event()
     with connect(settings) as connection:
+        agree(connection.store, settings)
         thread = threading.Thread(target=consume, args=(connection, stop))
         thread.start()
         try:

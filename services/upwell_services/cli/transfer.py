@@ -158,7 +158,7 @@ def import_command(
     settings = load_settings(**flags)
     rejects = RejectLog()
     with ExitStack() as stack:
-        with _progress() as progress:
+        with progress_bar() as progress:
             task = progress.add_task("Reading", total=sum(file.stat().st_size for file in files))
             reading = stack.enter_context(
                 read_files(
@@ -188,13 +188,13 @@ def export_command(kind: Kind, file: Path, **flags: Any) -> None:
     from upwell_services.cli.session import session
 
     format_for(file)  # a wrong name fails before any server is started
-    with session(load_settings(**flags), consume=False) as connection, _progress() as progress:
+    with session(load_settings(**flags), consume=False) as connection, progress_bar() as progress:
         messages = progress.track(stored(connection.store, kind), description="Exporting")
         count = write_file(kind, messages, file)
     click.echo(f"Exported {_counted(count, kind)} to {file}.")
 
 
-def _progress() -> Progress:
+def progress_bar() -> Progress:
     from rich.console import Console
     from rich.progress import Progress
 
@@ -227,7 +227,7 @@ def _rehearse(kind: Kind, reading: Reading, rejects: RejectLog) -> str:
 
     samples: list[bytes] = []
     types: Counter[str] = Counter()
-    with _progress() as progress:
+    with progress_bar() as progress:
         task = progress.add_task("Checking", total=reading.total)
         for batch in reading:
             samples += batch.payloads[: _SAMPLES - len(samples)]
@@ -246,7 +246,7 @@ def _publish(kind: Kind, reading: Reading, rejects: RejectLog, settings: Setting
     from upwell.delivery import Delivery
     from upwell_services.cli.session import session
 
-    with session(settings, consume=True) as connection, _progress() as progress:
+    with session(settings, consume=True) as connection, progress_bar() as progress:
         delivery = Delivery(connection, kind)
         task = progress.add_task("Publishing", total=reading.total)
         for batch in reading:

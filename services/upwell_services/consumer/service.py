@@ -3,30 +3,28 @@
 import contextlib
 import logging
 import threading
+from functools import partial
 
-from upwell.bus.base import Offsets, Reader, Resume
+from upwell.bus.base import Bus, Offsets, Reader, Resume
 from upwell.connection import Connection
 from upwell.errors import UnavailableError
 from upwell.learning.ingest import Ingest
 from upwell.learning.warming import warm
-from upwell.running import beating
+from upwell.running import RETRY_SECONDS, beating, patiently
 from upwell.store.counts import OffsetsMovedError
+from upwell.store.store import Store
 
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.1
-_RETRY_SECONDS = 1.0
 
 
 def consume(connection: Connection, stop: threading.Event) -> None:
     store, bus = connection.store, connection.bus
-    ingest = Ingest(store, connection.settings, bus.bury)
-
-    def resume(sources: list[str]) -> Offsets:
-        return dict(zip(sources, store.counts.offsets(sources).min(axis=0).tolist(), strict=True))
-
+    ingest, resume = Ingest(store, connection.settings, bus.bury), partial(_resume, store)
     warm()
-    with contextlib.closing(bus.reader(resume)) as reader, beating(store, "consumer"):
+    reader = patiently(lambda: bus.reader(resume), stop)
+    with contextlib.closing(reader), beating(store, "consumer"):
         while not stop.is_set():
             try:
                 _take_a_batch(reader, ingest, resume)
@@ -35,7 +33,22 @@ def consume(connection: Connection, stop: threading.Event) -> None:
             except UnavailableError as error:
                 log.warning("%s; trying again", error)
                 reader.rewind()
-                stop.wait(_RETRY_SECONDS)
+                stop.wait(RETRY_SECONDS)
+
+
+def drain(store: Store, bus: Bus, ingest: Ingest) -> None:
+    """Apply what is on the bus now."""
+    resume = partial(_resume, store)
+    with contextlib.closing(bus.reader(resume)) as reader:
+        while any(bus.backlog(store.counts.all_applied()).values()):
+            _take_a_batch(reader, ingest, resume)
+
+
+def _resume(store: Store, sources: list[str]) -> Offsets:
+    store.items.restore()
+    store.types.restore()
+    store.catch_up(store.state())
+    return dict(zip(sources, store.counts.offsets(sources).min(axis=0).tolist(), strict=True))
 
 
 def _take_a_batch(reader: Reader, ingest: Ingest, resume: Resume) -> None:

@@ -7,9 +7,12 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
+from upwell.errors import OverloadedError
+
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
+MAX_WAITING = 512
 _MAX_BATCH = 64
 
 
@@ -26,6 +29,8 @@ class Batcher(Generic[Job, Result]):
         self._thread.start()
 
     def submit(self, job: Job) -> "asyncio.Future[Result]":
+        if self._waiting.qsize() > MAX_WAITING:
+            raise OverloadedError(f"overloaded: {MAX_WAITING} requests are waiting already")
         future: asyncio.Future[Result] = self._loop.create_future()
         self._waiting.put((job, future))
         return future

@@ -6,6 +6,7 @@ more than making a list does.
 
 import logging
 import re
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -68,6 +69,7 @@ class Api:
         self._backend = backend
         self._access = access
         self._pages = pages
+        self._quiet_until = 0.0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         sent = dict(scope["headers"])
@@ -89,7 +91,9 @@ class Api:
         except NotReadyError as error:
             content, status = {"detail": str(error)}, 409
         except UnavailableError as error:
-            log.warning("%s", error)
+            if time.monotonic() > self._quiet_until:
+                self._quiet_until = time.monotonic() + 1
+                log.warning("%s", error)
             content, status = {"detail": str(error)}, 503
             headers["retry-after"] = "1"
         body = orjson.dumps(content)

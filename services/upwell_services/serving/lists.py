@@ -18,6 +18,7 @@ from upwell.pipeline.strategies import check_settings
 from upwell.pipeline.warming import warm
 from upwell.queries import Query
 from upwell.settings import SETTINGS_FILE, Settings, load_settings
+from upwell.store.store import Store
 from upwell_services.serving.batcher import Batcher
 
 log = logging.getLogger(__name__)
@@ -36,7 +37,8 @@ def _settings_stamp() -> tuple[int, ...]:
 class Lists:
     def __init__(self, connection: Connection) -> None:
         self._store = connection.store
-        self._mirror = Mirror(connection.store, connection.settings)
+        server = connection.store.server.with_timeout(connection.settings.deadline_seconds)
+        self._mirror = Mirror(Store(server), connection.settings)
         check_settings(self._mirror.scene, connection.settings)
         self._batcher: Batcher[Query | Callable[[Mirror], Any], Any] = Batcher(self._work)
         self.ask = self._batcher.submit  # a query, or a function of the current mirror
@@ -58,9 +60,17 @@ class Lists:
 
     def _work(self, jobs: list[Query | Callable[[Mirror], Any]]) -> list[Any]:
         answers = iter(recommend(self._mirror, [job for job in jobs if isinstance(job, Query)]))
-        return [next(answers) if isinstance(job, Query) else job(self._mirror) for job in jobs]
+        return [next(answers) if isinstance(job, Query) else self._run(job) for job in jobs]
+
+    def _run(self, job: Callable[[Mirror], Any]) -> Any:
+        try:
+            return job(self._mirror)
+        except UnavailableError as error:
+            return error
 
     def _upkeep_turn(self, models: list[LoadedModel], mirror: Mirror) -> None:
+        if mirror.scene.offline:
+            return
         mirror.install(models)
         mirror.share_tries()
         if (stamp := _settings_stamp()) != self._file_stamp:
@@ -92,7 +102,7 @@ class Lists:
                     await asyncio.to_thread(warm, self._mirror.settings)
                     # What is loaded by now stays; not scanning it keeps collections short.
                     gc.freeze()
-                    self.ready = True
+                    self.ready = self._mirror.may_degrade = True
             except UnavailableError:
                 pass
             except Exception:
@@ -104,4 +114,7 @@ class Lists:
         if beat != self._last_beat:
             self._store.heartbeats.beat("serving", {"models": beat[1]})
             self._last_beat = beat
-        return self._mirror.load_new_models()
+        if self._mirror.scene.offline:
+            self._mirror.store.state()  # within the deadline, or this raises
+            self._mirror.scene.offline = False
+        return self._mirror.load_new_models(self._store)

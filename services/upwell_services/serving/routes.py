@@ -13,7 +13,7 @@ from typing_extensions import TypedDict
 from upwell import experiments
 from upwell.connection import Connection
 from upwell.documents import current, is_live
-from upwell.errors import InvalidInputError
+from upwell.errors import InvalidInputError, UnavailableError
 from upwell.export import everything_on
 from upwell.messages import ID_FIELDS, SHAPES, Id, Item, Kind, User, with_readable_times
 from upwell.mirror.mirror import Mirror
@@ -147,6 +147,8 @@ async def delete(kind: Kind, backend: Backend, request: Request) -> Reply:
 async def read_item(backend: Backend, request: Request) -> Reply:
     def document(mirror: Mirror) -> bytes:
         item = mirror.store.items.ids.get(request.id)
+        if mirror.scene.offline:
+            raise UnavailableError("Redis does not answer")
         return b"" if item is None else mirror.store.catalogue.read([item])[0]
 
     if not is_live(fields := current(await backend.lists.ask(document))):

@@ -1,6 +1,7 @@
 """The writing half of a serving process: validate, publish, and wait if asked."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Sequence
 from typing import NotRequired
@@ -10,7 +11,7 @@ from typing_extensions import TypedDict
 
 from upwell.bus.base import Offsets
 from upwell.connection import Connection
-from upwell.errors import ForbiddenError, InvalidInputError, UnavailableError
+from upwell.errors import ForbiddenError, InvalidInputError, OverloadedError, UnavailableError
 from upwell.learning.accounts import merge_obstacle
 from upwell.messages import ID_FIELDS, KINDS, SHAPES, Kind, MessageParser, owner_of
 from upwell.store.logs import is_account
@@ -102,8 +103,9 @@ class Writes:
         started = time.monotonic()
         while (waited := time.monotonic() - started) < self._connection.settings.wait_seconds:
             await asyncio.sleep(min(0.05, max(0.001, waited / 10)))
-            if await self._checker.submit(offsets):
-                return True
+            with contextlib.suppress(OverloadedError):
+                if await self._checker.submit(offsets):
+                    return True
         return False
 
     def _are_applied(self, jobs: list[Offsets]) -> list[bool]:

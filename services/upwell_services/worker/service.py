@@ -5,6 +5,7 @@ import time
 
 from upwell.connection import Connection
 from upwell.errors import UnavailableError, UpwellError
+from upwell.learning.expiry import expire
 from upwell.learning.refresh import messages_seen, refresh
 from upwell.messages import now_ms
 from upwell.running import beating
@@ -24,6 +25,7 @@ def work(connection: Connection) -> None:
         while True:
             try:
                 _refresh_if_due(connection)
+                expire(connection.store, connection.settings)
             except UnavailableError as error:
                 log.warning("%s; trying again", error)
             time.sleep(_CHECK_SECONDS)
@@ -32,10 +34,7 @@ def work(connection: Connection) -> None:
 def work_once(connection: Connection) -> None:
     """Refresh everything, after any refresh in progress, and return when it is being served."""
     store = connection.store
-    lease = store.lease("worker", _LEASE_SECONDS)
-    while not lease.take():
-        time.sleep(_CHECK_SECONDS)
-    with lease.kept():
+    with store.lease("worker", _LEASE_SECONDS).awaited() as lease:
         failed = refresh(store, connection.settings, lease)
         _wait_until_served(store)
     if failed:

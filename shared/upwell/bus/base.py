@@ -1,6 +1,6 @@
 """What Upwell asks of a bus."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from upwell.messages import Kind
@@ -58,6 +58,11 @@ class Bus(Protocol):
 
     def bury(self, letters: Sequence[bytes]) -> None:
         """Returns once the dead letters are durable."""
+
+    def dead_letters(self) -> Iterator[bytes]: ...
+
+    def backlog(self, applied: Offsets) -> Offsets:
+        """For every source, how many messages lie past these offsets."""
 
     def reader(self, resume: Resume) -> Reader: ...
 

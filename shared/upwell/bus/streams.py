@@ -3,16 +3,21 @@
 An entry's id is the offset just past its last message, so offsets count messages, as in Kafka.
 """
 
+import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from operator import itemgetter
 from typing import Any
+
+import orjson
 
 from upwell.bus.base import DEAD_LETTERS, RECEIPT_KEY, Chunk, Offsets, Resume, source_name
 from upwell.errors import UnavailableError
 from upwell.messages import KINDS, Kind
 from upwell.store.lease import Lease
 from upwell.store.server import Command, Script, Server
+
+log = logging.getLogger(__name__)
 
 MAX_BACKLOG = 1_000_000
 MAX_DEAD_LETTERS = 100_000
@@ -36,11 +41,16 @@ return offset
 """)
 _TRIM = Script(
     """
-redis.call('XTRIM', KEYS[1], 'MINID', ARGV[1] .. '-1')
+if ARGV[2] == '0' then redis.call('XTRIM', KEYS[1], 'MINID', ARGV[1] .. '-1') end
 redis.call('HSET', KEYS[2], 'applied', ARGV[1])
 """,
     frees_memory=True,
 )
+
+
+def holding_the_stream(server: Server) -> Lease:
+    """While this is held, the stream keeps what has been applied."""
+    return Lease(server, "maintenance", 30)
 
 
 class StreamsBus:
@@ -66,6 +76,19 @@ class StreamsBus:
         adding = ("XADD", self._server.key("bus", DEAD_LETTERS), "MAXLEN", "~", MAX_DEAD_LETTERS)
         self._server.run([(*adding, "*", "letter", letter) for letter in letters])
 
+    def dead_letters(self) -> Iterator[bytes]:
+        key, start = self._server.key("bus", DEAD_LETTERS), b"-"
+        while entries := self._server.call("XRANGE", key, start, "+", "COUNT", 500):
+            yield from (letter for _, (_, letter) in entries)
+            start = b"(" + entries[-1][0]
+
+    def backlog(self, applied: Offsets) -> Offsets:
+        ends = self._server.run(
+            [("HGET", _keys(self._server, kind)[1], "published") for kind in KINDS]
+        )
+        sources = zip(map(_source, KINDS), ends, strict=True)
+        return {source: max(0, int(end or 0) - applied.get(source, 0)) for source, end in sources}
+
     def reader(self, resume: Resume) -> "StreamsReader":
         return StreamsReader(self._server, resume)
 
@@ -81,6 +104,7 @@ class StreamsReader:
         self._resume = resume
         self._keys = {_source(kind): _keys(server, kind) for kind in KINDS}
         self._lease = Lease(server, "streams", _LEASE_SECONDS)
+        self._hold = holding_the_stream(server)
         self._renew_at = 0.0
         self._committed: Offsets = {}
         self.positions: Offsets = {}
@@ -99,12 +123,24 @@ class StreamsReader:
         commands: list[Command] = [(*waiting, *streams, *starts)]
         for stream, start in zip(streams, starts, strict=True):
             commands.append(("XRANGE", stream, start + 1, start + _BATCH_MESSAGES))
-        _, *replies = self._server.run(commands)
+        firsts, *replies = self._server.run(commands)
+        # After a long gap, the next entry lies beyond the range.
+        replies = [
+            own or dict(firsts or ()).get(s) for s, own in zip(streams, replies, strict=True)
+        ]
         chunks = [
             _chunk(kind, start, entries)
             for kind, start, entries in zip(KINDS, starts, replies, strict=True)
             if entries
         ]
+        for chunk in chunks:
+            if chunk.offsets[0] > chunk.start:
+                span = f"{chunk.start} to {chunk.offsets[0] - 1}"
+                missing = f"the {chunk.kind} stream no longer holds offsets {span}"
+                log.error("Redis needs messages that are lost: %s", missing)
+                StreamsBus(self._server).bury(
+                    [orjson.dumps({"reason": missing, "kind": chunk.kind})]
+                )
         self.positions |= {chunk.source: chunk.end for chunk in chunks}
         return chunks
 
@@ -113,8 +149,10 @@ class StreamsReader:
 
     def commit(self) -> None:
         moved = self.positions.items() - self._committed.items()
-        self._server.run([_TRIM(self._keys[source], at) for source, at in moved])
-        self._committed = dict(self.positions)
+        if moved:
+            held = self._server.call("EXISTS", self._hold.key)
+            self._server.run([_TRIM(self._keys[source], at, held) for source, at in moved])
+            self._committed = {} if held else dict(self.positions)
 
     def close(self) -> None:
         self._lease.release()

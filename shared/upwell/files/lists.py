@@ -2,7 +2,6 @@
 
 import csv
 import io
-import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
@@ -11,7 +10,7 @@ import orjson
 
 from upwell.errors import UpwellError
 from upwell.files.formats import COMPRESSIONS, FORMATS, extensions
-from upwell.files.writer import _cell
+from upwell.files.writer import cell, compressing, replacing
 
 Lists = Iterable[tuple[str, Mapping[str, Any]]]
 
@@ -26,21 +25,12 @@ def list_format(path: Path) -> str:
 
 def write_lists(lists: Lists, fields: Sequence[str], path: Path) -> None:
     """`path` is replaced whole, or not at all."""
-    form, target = list_format(path), path.resolve()
-    try:
-        with tempfile.TemporaryDirectory(prefix=".upwell-", dir=target.parent) as folder:
-            draft = Path(folder) / "draft"
-            with COMPRESSIONS.get(extensions(path)[1], open)(draft, "wb") as file:
-                file.write(b"")  # without a write, zstd leaves no valid empty file
-                if form == "csv":
-                    _write_csv(lists, fields, file)
-                else:
-                    _write_json_lines(lists, file)
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
-            draft.replace(target)
-    except OSError as error:
-        raise UpwellError(f"Cannot write {path}: {error.strerror or error}") from None
+    form = list_format(path)
+    with replacing(path) as draft, compressing(draft, path) as file:
+        if form == "csv":
+            _write_csv(lists, fields, file)
+        else:
+            _write_json_lines(lists, file)
 
 
 def _write_json_lines(lists: Lists, file: IO[bytes]) -> None:
@@ -54,8 +44,8 @@ def _write_csv(lists: Lists, fields: Sequence[str], file: IO[bytes]) -> None:
     columns = list(dict.fromkeys(["item_id", "score", *fields]))
     with io.TextIOWrapper(file, "utf-8-sig", newline="") as text:
         writer = csv.writer(text)
-        writer.writerow(map(_cell, ["user_id", "rank", *columns, "recommendation_id"]))
+        writer.writerow(map(cell, ["user_id", "rank", *columns, "recommendation_id"]))
         for user, answer in lists:
             for rank, item in enumerate(answer["items"], 1):
                 row = [user, rank, *map(item.get, columns), answer["recommendation_id"]]
-                writer.writerow(map(_cell, row))
+                writer.writerow(map(cell, row))

@@ -3,7 +3,8 @@
 import csv
 import io
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -50,24 +51,37 @@ def format_for(path: Path) -> str:
 def write_file(kind: Kind, messages: Iterable[Message], path: Path) -> int:
     """Returns how many were written. `path` is replaced whole, or not at all."""
     form = format_for(path)
-    opener = COMPRESSIONS.get(extensions(path)[1], open)
+    with replacing(path) as draft:
+        with compressing(draft, path) as file:
+            count = (_write_csv if form == "csv" else _write_json_lines)(kind, messages, file)
+        try:
+            if form == "parquet":
+                _as_parquet(kind, draft).replace(draft)
+        except duckdb.IOException as error:
+            raise UpwellError(f"Cannot write {path}: {error}") from None
+    return count
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a draft, which takes the place of `path` if the block succeeds."""
     target = path.resolve()
     try:
         with tempfile.TemporaryDirectory(prefix=".upwell-", dir=target.parent) as folder:
-            draft = Path(folder) / "draft"
-            with opener(draft, "wb") as file:
-                file.write(b"")  # without a write, zstd leaves no valid empty file
-                count = (_write_csv if form == "csv" else _write_json_lines)(kind, messages, file)
-            if form == "parquet":
-                draft = _as_parquet(kind, draft)
+            yield (draft := Path(folder) / "draft")
             if target.exists():
                 draft.chmod(target.stat().st_mode)
             draft.replace(target)
     except OSError as error:
         raise UpwellError(f"Cannot write {path}: {error.strerror or error}") from None
-    except duckdb.IOException as error:
-        raise UpwellError(f"Cannot write {path}: {error}") from None
-    return count
+
+
+@contextmanager
+def compressing(draft: Path, path: Path) -> Iterator[IO[bytes]]:
+    """The draft, open for writing, compressed as the name of `path` asks."""
+    with COMPRESSIONS.get(extensions(path)[1], open)(draft, "wb") as file:
+        file.write(b"")  # without a write, zstd leaves no valid empty file
+        yield file
 
 
 def _write_json_lines(_kind: Kind, messages: Iterable[Message], file: IO[bytes]) -> int:
@@ -86,12 +100,12 @@ def _write_csv(kind: Kind, messages: Iterable[Message], file: IO[bytes]) -> int:
         writer = csv.writer(text)
         writer.writerow(fields)
         for message in messages:
-            writer.writerow([_cell(message.get(field)) for field in fields])
+            writer.writerow([cell(message.get(field)) for field in fields])
             count += 1
     return count
 
 
-def _cell(value: object) -> str:
+def cell(value: object) -> str:
     if value is None:
         return ""
     return guarded(value) if isinstance(value, str) else orjson.dumps(value).decode()

@@ -13,6 +13,7 @@ from upwell.arrays import Array, first_equal, long_kernel
 from upwell.learning import clock, ratings
 from upwell.learning.records import Arrivals
 from upwell.store import layout
+from upwell.store.counts import before
 from upwell.store.layout import Runs
 from upwell.store.logs import Guard
 from upwell.store.store import Store
@@ -55,6 +56,9 @@ def admit(
             continue
         stored = Runs.of(opened.logs, layout.RECORD)
         verdicts[by_user], found = _judge(*stored, records, by_user, starts, horizons)
+
+        if (found >= 0).any():
+            _remind_clock(store, stored.entries[found >= 0])
 
         is_new = verdicts[by_user] == NEW
         new = by_user[is_new]
@@ -99,7 +103,7 @@ def trim(store: Store, admitted: Admitted, limit: int) -> int:
         log = records[starts[user] : starts[user + 1]]
         horizon = int(np.sort(log["time"])[-limit - 1])
         # A record that a crashed consumer has yet to count must stay until it is counted.
-        if store.counts.are_applied(log["position"][log["time"] <= horizon]):
+        if before(store.counts.all_applied(), log["position"][log["time"] <= horizon]).all():
             dropped += cut(store, admitted.users[user], horizon, keep=limit)
     return dropped
 
@@ -138,6 +142,16 @@ def _give_ticks(store: Store, records: Array, in_time_order: Array) -> None:
         marks, tally = store.clock()
         records["tick"][order], advanced = clock.advance(marks, records["time"][order])
         if store.swap_clock(marks, advanced, ratings.tallied(tally, new_ratings)):
+            return
+
+
+def _remind_clock(store: Store, stored: Array) -> None:
+    """The clock may have gone back in time without the logs, on another node of a cluster."""
+    latest = stored[stored["tick"].argmax()]
+    while True:
+        marks, tally = store.clock()
+        reminded = clock.at_least(marks, int(latest["time"]), int(latest["tick"]))
+        if reminded == marks or store.swap_clock(marks, reminded, tally):
             return
 
 

@@ -56,13 +56,15 @@ class Events:
             key = self._batch[self._chunks[event]].chunk.keys[self._indices[event]]
             note_outcome(tallies, key, _UNCOUNTED[self._verdicts[event]])
 
-    def delta(self, starts: Array, weighting: Weighting) -> counting.Delta:
-        """What the events at or past these offsets add."""
+    def delta(self, starts: Array, weighting: Weighting, flagged: Array) -> counting.Delta:
+        """What the events at or past these offsets add, other than those of flagged users."""
         due = np.append(self._offsets >= starts[self._chunks], False)  # -1 is no event
-        deltas = [
-            counting.delta(a.logs, short_hashes(a.users), due[a.events], weighting)
-            for a in self.admitted
-        ]
+        deltas = []
+        for users, logs, events in self.admitted:
+            hashes, counted = short_hashes(users), due[events]
+            if len(flagged):
+                counted &= ~np.repeat(np.isin(hashes, flagged), np.diff(logs.starts))
+            deltas.append(counting.delta(logs, hashes, counted, weighting))
         if len(deltas) == 1:
             return deltas[0]
         deltas.append(counting.Delta(np.empty(0, ACT), np.empty(0, counting.LINK)))

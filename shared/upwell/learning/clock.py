@@ -32,6 +32,13 @@ def advance(packed: bytes, times: Array) -> tuple[Array, bytes]:
     return ticks, marks.tobytes()
 
 
+def at_least(packed: bytes, time: int, tick: int) -> bytes:
+    latest, reached = np.frombuffer(packed, "<i8")[-2:] if packed else (time, 0)
+    return (
+        packed + np.array([max(time, latest), tick], "<i8").tobytes() if tick > reached else packed
+    )
+
+
 def _late_ticks(marks: Array, times: Array) -> Array:
     """A backfill into a silence has no ticks to share, so it ages at its own rate of events."""
     tick_ms = float(_SLOWEST_TICK_MS)

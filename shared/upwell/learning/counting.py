@@ -19,6 +19,7 @@ MAX_BASKET = 512  # a larger one is a bulk action, and makes no pairs
 VISIT_GAP_MS = 30 * 60_000
 _ACROSS_VISITS = 0.5
 _ORDER_MS, _SESSION_MS = 60_000, 86_400_000  # how long a basket of buys stays open
+_DAY_MS, _ACTS_A_DAY = 86_400_000, 512  # an account's further acts add as much again at most
 _AGEING_TICKS = 1e6
 
 LINK = np.dtype([("row", "<i4"), ("key", "<i4"), ("weight", "<f4"), ("heat", "<f4")])
@@ -204,6 +205,12 @@ def _before_and_after(
         strength[at, 1] = max(after[at], 0)
         if order[at] < known:
             strength[at, 0], old = max(before[old], 0), old + 1
+    for side in range(2 if len(log) > _ACTS_A_DAY else 0):
+        day = acts = 0
+        for at in range(len(log)):
+            today = log[order[at]]["time"] // _DAY_MS
+            day, acts = today, (acts if today == day else 0) + (strength[at, side] > 0)
+            strength[at, side] *= min(1, _ACTS_A_DAY / max(acts, 1)) ** 2
     return order, strength, first
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -49,6 +49,12 @@ class EventLog:
         records = self.records.take(self.places[start:end])
         return EventLog.of(records, self.owners[start:end], self.hashes, self.segments)
 
+    def without(self, users: Array) -> "EventLog":
+        kept = ~np.isin(self.owners, users)
+        return EventLog.of(
+            self.records.take(self.places[kept]), self.owners[kept], self.hashes, self.segments
+        )
+
     def column(self, name: str) -> Array:
         """A field of the records, by event."""
         return np.asarray(self.records[name][self.places])
@@ -82,4 +88,11 @@ class EventLog:
 
         *matrix, ticks = interactions(self.records, starts, ends, *weighting)
         ages = (ticks.max(initial=0) - np.maximum(ticks, 0)).astype(np.float32)
-        return TrainingData(item_count, Interactions(*matrix), catalogue, ages)
+        return TrainingData(
+            item_count,
+            Interactions(*matrix),
+            catalogue,
+            ages,
+            cache(partial(self.part, 0, end)),
+            weighting,
+        )

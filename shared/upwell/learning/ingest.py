@@ -26,8 +26,8 @@ from upwell.learning.taste import Weighting
 from upwell.messages import KINDS, MessageParser
 from upwell.mirror.popularity import save_popularity
 from upwell.settings import Settings
-from upwell.store.counts import META, Move, OffsetsMovedError, Slice
-from upwell.store.layout import ACT, ERASED, PAIR, SHARDS, Runs
+from upwell.store.counts import META, Move, OffsetsMovedError
+from upwell.store.layout import ACT, ERASED
 from upwell.store.store import Store
 from upwell.store.users import short_hashes
 
@@ -48,6 +48,7 @@ class Ingest:
         self._scale = settings.rating_scale
         self._batch_size = _FIRST_BATCH
         self._bytes = 0
+        self._flagged, self._flagged_stamp = np.empty(0, np.int64), b""
 
     def apply(self, chunks: list[Chunk]) -> None:
         """Raises OffsetsMovedError if the chunks must be read again from the store's offsets.
@@ -68,10 +69,12 @@ class Ingest:
 
     def _apply(self, batch: list[Decoded]) -> None:
         store, chunks = self._store, [part.chunk for part in batch]
+        store.catch_up(state := store.state())
         offsets = store.counts.offsets([chunk.source for chunk in chunks])
         if (offsets < [chunk.start for chunk in chunks]).any():
             raise OffsetsMovedError
-        store.catch_up_names(store.state())
+        if state.flagged != self._flagged_stamp and self._settings.guard_bots:
+            self._flagged, self._flagged_stamp = store.flagged(), state.flagged
 
         erased = [
             user
@@ -85,7 +88,7 @@ class Ingest:
         store.experiments.credit(events.credits(self._settings))
         overgrown, unsaved = self._count(events, chunks, offsets, tallies, erased)
 
-        self._compact(overgrown)
+        rows.compact(store.counts, overgrown)
         for admitted in events.admitted:
             if dropped := admission.trim(store, admitted, self._settings.events_per_user):
                 log.info("Trimmed %d events from logs longer than events_per_user", dropped)
@@ -123,17 +126,11 @@ class Ingest:
             moves = [
                 Move(c.source, at, max(at, c.end)) for c, at in zip(chunks, starts, strict=True)
             ]
-            delta = events.delta(np.array(starts), weighting)
+            delta = events.delta(np.array(starts), weighting, self._flagged)
             self._bytes += delta.links.nbytes + sum(a.logs.entries.nbytes for a in events.admitted)
-            items, additions = rows.grouped(delta.links)
-            bounds = np.searchsorted(items % SHARDS, np.arange(SHARDS + 1)).tolist()
-            item_list, packed = items.tolist(), additions.packed()
-            for shard in shards:
-                if shard == META:
-                    last_moves, acts = moves, delta.acts.tobytes()
-                else:
-                    own = slice(bounds[shard], bounds[shard + 1])
-                    slices.append(Slice(shard, moves, item_list[own], packed[own]))
+            slices += [part for part in rows.slices(delta.links, moves) if part.shard in shards]
+            if META in shards:
+                last_moves, acts = moves, delta.acts.tobytes()
         overgrown = self._store.counts.add_pairs(slices, rows.ROW_LIMIT)
         farewells = np.zeros(len(erased), ACT)
         farewells["type"], farewells["user"] = ERASED, short_hashes(erased)
@@ -142,15 +139,11 @@ class Ingest:
         )
 
     def _weighting(self) -> Weighting:
-        ratings = self._store.state().ratings
-        weighting = Weighting.of(self._settings, self._store.types.names, ratings)
-        if ratings and weighting.scale != self._scale:
+        self._store.catch_up_names(state := self._store.state())
+        weighting = Weighting.of(
+            self._settings, self._store.types.names, state.ratings, state.learning
+        )
+        if state.ratings and weighting.scale != self._scale:
             self._scale = weighting.scale
             log.info("Ratings look like a scale of %g to %g; rating_scale sets it", *self._scale)
         return weighting
-
-    def _compact(self, items: list[int]) -> None:
-        if items:
-            read = self._store.counts.rows(items)
-            compacted = rows.compacted(Runs.of(read, PAIR))
-            self._store.counts.replace_rows(items, read, compacted.packed())

@@ -8,6 +8,7 @@ import numpy as np
 from upwell.arrays import Arrays
 from upwell.documents import current, is_live
 from upwell.learning.eventlog import EventLog
+from upwell.learning.lockstep import flagged
 from upwell.learning.segments import of_profile
 from upwell.learning.taste import Weighting
 from upwell.learning.training import fitted
@@ -42,7 +43,12 @@ def refresh(store: Store, settings: Settings, lease: Lease) -> list[str]:
         return store.snapshots.load(manifest) if manifest and usable else None
 
     events.records["item"] = products_of(catalogue(), item_count)[events.records["item"]]
-    weighting = Weighting.of(settings, store.types.names, state.ratings)
+    weighting = Weighting.of(settings, store.types.names, state.ratings, state.learning)
+    suspects = flagged(events, weighting) if settings.guard_bots else np.empty(0, np.int64)
+    store.flag(events.hashes[suspects])
+    if len(suspects):
+        log.info("Left out %d accounts that act in lockstep", len(suspects))
+        events = events.without(suspects)
     for name, result in fitted(events, weighting, item_count, catalogue, settings, last):
         if isinstance(result, Exception):
             log.error(
@@ -50,9 +56,7 @@ def refresh(store: Store, settings: Settings, lease: Lease) -> list[str]:
             )
             failed.append(name)
         else:
-            store.snapshots.save(
-                name, result, mark, {"catalogue": int(state.catalogue or 0)}, lease
-            )
+            store.snapshots.save(name, result, mark, {"catalogue": state.catalogue.decode()}, lease)
     store.record_refresh(seen | {"time": now_ms(), "failed": len(failed)})
     return failed
 

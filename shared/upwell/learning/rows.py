@@ -1,13 +1,16 @@
-"""Keeps co-occurrence rows bounded. No I/O.
+"""Keeps co-occurrence rows bounded.
 
 A row grows by appends. Past ROW_LIMIT it is compacted: equal keys are summed, and the strongest
 entries stay, with the hottest of the rest. Heat is weight that halves at each compaction, so a
 new neighbour that keeps coming stays in a full row until it is strong enough by itself.
 """
 
+from itertools import pairwise
+
 import numpy as np
 
 from upwell.arrays import Array, Items, first_equal, kernel, long_kernel
+from upwell.store.counts import Counts, Move, Slice
 from upwell.store.layout import PAIR, ROW_HEADER, SHARDS, Runs
 
 STRONGEST, HOTTEST = 128, 32
@@ -21,6 +24,23 @@ def grouped(links: Array) -> tuple[Items, Runs]:
     """The items that a batch touches, ordered by shard, and the entries to append for each."""
     items, entries, starts = _group(links)
     return items, Runs(entries, starts)
+
+
+def slices(links: Array, moves: list[Move]) -> list[Slice]:
+    """One for every shard."""
+    items, additions = grouped(links)
+    bounds = np.searchsorted(items % SHARDS, np.arange(SHARDS + 1)).tolist()
+    listed, packed = items.tolist(), additions.packed()
+    return [
+        Slice(shard, moves, listed[a:b], packed[a:b])
+        for shard, (a, b) in enumerate(pairwise(bounds))
+    ]
+
+
+def compact(counts: Counts, items: list[int]) -> None:
+    if items:
+        read = counts.rows(items)
+        counts.replace_rows(items, read, compacted(Runs.of(read, PAIR)).packed())
 
 
 def compacted(rows: Runs) -> Runs:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from upwell.arrays import Array, Items, Mask, Record, Scores, first_equal, kernel
+from upwell.learning.agreement import packed, unpacked
 from upwell.learning.ratings import inferred_scale
 from upwell.settings import Settings
 from upwell.store.layout import BUILT_IN_TYPES, BUY, IMPRESSION, RATE, RETURN
@@ -20,10 +21,14 @@ class Weighting(NamedTuple):
     scale: tuple[float, float]  # lowest and highest rating
 
     @classmethod
-    def of(cls, settings: Settings, configured_types: list[str], ratings: bytes) -> "Weighting":
-        names = [*BUILT_IN_TYPES, *configured_types]
-        weights = np.array([settings.event_weights.get(name, 0) for name in names], np.float32)
-        return cls(weights, settings.rating_scale or inferred_scale(ratings))
+    def of(
+        cls, settings: Settings, configured_types: list[str], ratings: bytes, agreed: bytes = b""
+    ) -> "Weighting":
+        """The stored settings, `agreed`, win: a rebuild changes them under running services."""
+        by_name, scale = unpacked(agreed or packed(settings))
+        by_name = settings.event_weights | by_name
+        weights = [by_name.get(name, 0) for name in (*BUILT_IN_TYPES, *configured_types)]
+        return cls(np.array(weights, np.float32), scale or inferred_scale(ratings))
 
 
 @kernel

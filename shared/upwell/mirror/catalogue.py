@@ -37,7 +37,7 @@ class Selection:
 class Catalogue:
     def __init__(self, first_acts: Callable[[int], Array], *, declared_only: bool) -> None:
         """`first_acts` gives the time of each of so many items' first act, or 0."""
-        self.position = 0  # on the feed
+        self.stamp = b""  # on the feed
         self.count = 0
         self.variants = Variants()
         self.declared_at = np.zeros(0, np.int64)

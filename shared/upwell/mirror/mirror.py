@@ -19,6 +19,7 @@ from upwell.signals.registry import MODELS, PUBLISHED
 from upwell.store.snapshots import Manifest
 from upwell.store.store import State, Store
 
+_LAST_SEEN_BYTES = 4 << 20
 _CONTENT_SECONDS = 0.02  # spent on changed items' text at a time; a bulk import takes many turns
 
 
@@ -28,19 +29,50 @@ class LoadedModel(NamedTuple):
     model: Any
 
 
+class _LastSeen:
+    """The users served lately, in two turns so that forgetting the older costs nothing."""
+
+    def __init__(self) -> None:
+        self._newer: dict[str, tuple[bytes, bytes]] = {}
+        self._older = self._newer.copy()
+        self._bytes = 0
+
+    def get(self, user: str) -> tuple[bytes, bytes]:
+        return self._newer.get(user) or self._older.get(user, (b"", b""))
+
+    def update(self, held: dict[str, tuple[bytes, bytes]]) -> None:
+        if self._bytes > _LAST_SEEN_BYTES:
+            self._newer, self._older, self._bytes = {}, self._newer, 0
+        self._newer |= held
+        self._bytes += sum(len(log) + len(profile) + 200 for log, profile in held.values())
+
+
 class Mirror:
     """Belongs to one thread. Only `load_new_models` may be called from another."""
 
     def __init__(self, store: Store, settings: Settings) -> None:
         self.store = store
         self.settings = settings
+        self.may_degrade = False
         self._forget()
 
     def _forget(self) -> None:
-        self.scene = Scene(self.settings, self.store.counts.rows)
+        self.scene = Scene(self.settings, lambda items: self.store.counts.rows(items))
         self.versions: dict[str, str] = {}
+        self._last_seen = _LastSeen()
         self._state: State | None = None
         self._unread_text: dict[int, None] = {}
+
+    def read(self, users: list[str]) -> dict[str, tuple[bytes, bytes]]:
+        """Catch up, and return these users' logs and profiles; offline, as they were last seen."""
+        if self.scene.offline:
+            return {user: self._last_seen.get(user) for user in users}
+        state, logs, profiles = self.store.read(users)
+        self.catch_up(state)
+        held = dict(zip(users, zip(logs, profiles, strict=True), strict=True))
+        if self.may_degrade:
+            self._last_seen.update(held)
+        return held
 
     def catch_up(self, state: State) -> None:
         """Reflect everything that was applied before `state` was read."""
@@ -50,13 +82,13 @@ class Mirror:
         if self._unread_text:
             self._read_text()
 
-    def load_new_models(self) -> list[LoadedModel]:
-        """The slow half of a model swap."""
-        loaded = []
-        for name, manifest in self.store.snapshots.manifests().items():
+    def load_new_models(self, store: Store | None = None) -> list[LoadedModel]:
+        """The slow half of a model swap, which may use a more patient connection."""
+        store, loaded = store or self.store, []
+        for name, manifest in store.snapshots.manifests().items():
             is_new = name in PUBLISHED and self.versions.get(name) != manifest.version
-            if is_new and self.store.items.holds(manifest.items_mark.encode()):
-                model = model_from(name, self.store.snapshots.load(manifest))
+            if is_new and store.items.holds(manifest.items_mark.encode()):
+                model = model_from(name, store.snapshots.load(manifest))
                 if name in MODELS:
                     exercise(model, np.linspace(0, self.scene.catalogue.count, 500, dtype=np.int32))
                 loaded.append(LoadedModel(name, manifest, model))
@@ -67,33 +99,39 @@ class Mirror:
             self.scene.install(name, model)
             self.versions = self.versions | {name: manifest.version}
             if name == "content":
-                fitted_at = manifest.facts["catalogue"]
-                self._unread_text, _ = self._changed_items(fitted_at, self.scene.catalogue.position)
+                fitted_at = manifest.facts["catalogue"].encode()
+                self._unread_text, _ = self._changed_items(fitted_at, self.scene.catalogue.stamp)
         self._read_text()
 
     def _follow(self, state: State) -> None:
-        store, position = self.store, int(state.catalogue or 0)
-        if not store.catch_up_names(state) or position < self.scene.catalogue.position:
+        store = self.store
+        if not store.catch_up(state):
             self._forget()
         scene, count = self.scene, len(store.items.names)
-        scene.weighting = Weighting.of(self.settings, store.types.names, state.ratings)
+        scene.weighting = Weighting.of(
+            self.settings, store.types.names, state.ratings, state.learning
+        )
         scene.newcomers.traffic_began = int(state.began or 0)
-        scene.make_room(count)
-        changed, complete = self._changed_items(scene.catalogue.position, position)
+        # Redis may fail at any read, so the catalogue in use is never left half informed.
+        changed, complete = self._changed_items(scene.catalogue.stamp, state.catalogue)
+        complete &= scene.catalogue.count > 0
+        catalogue = scene.catalogue if complete else scene.blank_catalogue()
+        documents = store.catalogue.scan(list(changed) if complete else range(count))
+        if complete:
+            documents = iter(list(documents))
+        catalogue.make_room(count)
         if changed or not complete:
-            scene.catalogue.update(
-                store.catalogue.scan(list(changed) if complete else range(count))
-            )
-        scene.catalogue.position = position
+            catalogue.update(documents)
+        catalogue.stamp, scene.catalogue = state.catalogue, catalogue
+        scene.make_room(count)
         self._unread_text |= changed
         # Activity that was pooled into one product cannot be moved to another, only read again.
         moved = scene.catalogue.variants.moved
-        misplaced = moved and scene.popularity.own[list(moved)].any()
-        popularity = followed(
-            store, None if misplaced else scene.popularity, int(state.popularity or 0)
-        )
+        misplaced = not complete or (moved and scene.popularity.own[list(moved)].any())
+        popularity = followed(store, None if misplaced else scene.popularity, state.popularity)
         moved.clear()
         if popularity is not scene.popularity:
+            self._last_seen = _LastSeen()  # as after every erasure
             scene.use(popularity)
 
     def share_tries(self) -> None:
@@ -105,14 +143,14 @@ class Mirror:
             newcomers.items(self.scene.catalogue, now_ms()).tolist()
         )
 
-    def _changed_items(self, since: int, until: int) -> tuple[dict[int, None], bool]:
-        """The items changed between two positions, and whether the feed still had them all."""
+    def _changed_items(self, since: bytes, until: bytes) -> tuple[dict[int, None], bool]:
+        """The items changed between two stamps, and whether the feed still had them all."""
         changed: dict[int, None] = {}
-        while since < until:
-            if not (entries := self.store.catalogue_feed.after(since, until)):
+        while since != until:
+            if not (found := self.store.catalogue_feed.after(since, until)):
                 return changed, False
-            changed |= dict.fromkeys(np.frombuffer(b"".join(entries), "<i4").tolist())
-            since += len(entries)
+            changed |= dict.fromkeys(np.frombuffer(found[0], "<i4").tolist())
+            since = found[1]
         return changed, True
 
     def _read_text(self) -> None:

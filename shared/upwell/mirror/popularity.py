@@ -1,7 +1,5 @@
 """Each item's decayed activity, on a ladder of half-lives."""
 
-import time
-
 import numpy as np
 
 from upwell.arrays import Array, Arrays, grown, kernel
@@ -9,13 +7,14 @@ from upwell.errors import UnavailableError
 from upwell.mirror.recent import Recent
 from upwell.mirror.variants import Variants
 from upwell.mirror.windows import Windows
+from upwell.store.feeds import number_of
 from upwell.store.layout import ACT, ERASED, unpack
 from upwell.store.store import Store
 
 HALF_LIVES = np.array([2.0**p for p in (5, 7, 9, 11, 13, 15, 17, 20, 23, 26)] + [np.inf])  # ticks
 FIRST_TICK, LAST_TICK, FIRST_TIME = range(3)
 _MAX_DOUBLINGS = 800  # a float64 holds 1,023
-_SNAPSHOT = "popularity"
+SNAPSHOT = "popularity"
 _MIN_UNSAVED_BYTES = 4 << 20
 
 
@@ -24,7 +23,7 @@ class Popularity:
     rewritten as time passes. `values * decay()` is the activity as of now.
     """
 
-    def __init__(self, arrays: Arrays | None = None, position: int = 0) -> None:
+    def __init__(self, arrays: Arrays | None = None, stamp: bytes = b"") -> None:
         arrays = arrays or {}
         self.values = arrays.get("values", np.zeros((0, len(HALF_LIVES))))  # (items, half-lives)
         self._landmarks = arrays.get("landmarks", np.zeros(len(HALF_LIVES)))
@@ -37,7 +36,7 @@ class Popularity:
         self.windows = Windows(arrays)
         self.own = self.values[:, -1].copy()  # all-time, by item even where variants are pooled
         self._variants = Variants()
-        self.position = position  # on the feed
+        self.stamp = stamp  # on the feed
 
     def arrays(self) -> Arrays:
         return {
@@ -102,21 +101,14 @@ class Popularity:
         return np.asarray(np.exp2((self._landmarks - self.now) / HALF_LIVES))
 
 
-def followed(store: Store, popularity: Popularity | None, position: int) -> Popularity:
-    """Popularity at or past this position of the feed: the given one, if it can catch up."""
-    if (
-        popularity is not None
-        and popularity.position <= position
-        and _follow(store, popularity, position)
-    ):
+def followed(store: Store, popularity: Popularity | None, stamp: bytes) -> Popularity:
+    """Popularity at or past this stamp of the feed: the given one, if it can catch up."""
+    if popularity and _follow(store, popularity, stamp):
         return popularity
-    manifest = store.snapshots.manifests().get(_SNAPSHOT)
-    popularity = (
-        Popularity(store.snapshots.load(manifest), manifest.facts["position"])
-        if manifest
-        else Popularity()
-    )
-    if not _follow(store, popularity, position):
+    manifest = store.snapshots.manifests().get(SNAPSHOT)
+    saved = manifest.facts["stamp"].encode() if manifest else b""
+    popularity = Popularity(store.snapshots.load(manifest) if manifest else None, saved)
+    if number_of(saved) <= number_of(stamp) and not _follow(store, popularity, stamp):
         raise UnavailableError("the popularity feed moved on while it was being read")
     return popularity
 
@@ -124,33 +116,32 @@ def followed(store: Store, popularity: Popularity | None, position: int) -> Popu
 def save_popularity(store: Store, unsaved_bytes: int, *, erasing: bool = False) -> None:
     """Fold the feed into the snapshot once it has grown as large, or to erase someone from both."""
     snapshot_bytes = len(store.items.names) * HALF_LIVES.nbytes
-    if unsaved_bytes < max(_MIN_UNSAVED_BYTES, snapshot_bytes) and not erasing:
+    lease, is_due = (
+        store.lease(SNAPSHOT, 5),
+        unsaved_bytes >= max(_MIN_UNSAVED_BYTES, snapshot_bytes),
+    )
+    if not erasing and not (is_due and lease.take()):
         return
-    lease = store.lease(_SNAPSHOT, 5)
-    while not lease.take():
-        if not erasing:
-            return
-        time.sleep(0.05)
-    with lease.kept():
-        last = store.snapshots.manifests().get(_SNAPSHOT)
-        popularity = followed(store, None, int(store.state().popularity or 0))
-        facts = {"position": popularity.position}
-        store.snapshots.save(_SNAPSHOT, popularity.arrays(), store.items.mark, facts, lease)
+    with lease.awaited():
+        last = store.snapshots.manifests().get(SNAPSHOT)
+        popularity = followed(store, None, store.state().popularity)
+        facts = {"stamp": popularity.stamp.decode()}
+        store.snapshots.save(SNAPSHOT, popularity.arrays(), store.items.mark, facts, lease)
         store.popularity_saved(unsaved_bytes)
-        # The feed is trimmed one snapshot behind, so that its followers need not reload.
-        store.popularity_feed.trim(
-            popularity.position if erasing else last.facts["position"] if last else 0
-        )
+        if erasing:
+            store.popularity_feed.trim(popularity.stamp)
         if erasing and last:
             store.snapshots.discard(last)
+        elif last:  # one snapshot behind, so that the feed's followers need not reload
+            store.popularity_feed.trim(last.facts["stamp"].encode())
 
 
-def _follow(store: Store, popularity: Popularity, position: int) -> bool:
-    while popularity.position < position:
-        if not (entries := store.popularity_feed.after(popularity.position, position)):
+def _follow(store: Store, popularity: Popularity, stamp: bytes) -> bool:
+    while popularity.stamp != stamp:
+        if not (found := store.popularity_feed.after(popularity.stamp, stamp)):
             return False
-        popularity.add(unpack(b"".join(entries), ACT))
-        popularity.position += len(entries)
+        popularity.add(unpack(found[0], ACT))
+        popularity.stamp = found[1]
     return True
 
 

@@ -31,8 +31,9 @@ def model_from(name: str, arrays: Arrays) -> Any:
 class Scene:
     def __init__(self, settings: Settings, read_rows: ReadRows | None = None) -> None:
         self._read_rows = read_rows
+        self.offline = False  # Redis is not to be asked
         self.settings = settings
-        self.catalogue = Catalogue(self._first_acts, declared_only=settings.require_catalogue)
+        self.catalogue = self.blank_catalogue()
         self.weighting = Weighting.of(settings, [], b"")
         self.rows: dict[int, bytes] = defaultdict(bytes)  # live, only those that requests need
         self.content = content.Model(content.empty())
@@ -45,6 +46,9 @@ class Scene:
         self.switch = Switch({})
         self.use(Popularity())
 
+    def blank_catalogue(self) -> Catalogue:
+        return Catalogue(self._first_acts, declared_only=self.settings.require_catalogue)
+
     def use(self, popularity: Popularity) -> None:
         self.popularity = popularity
         popularity.make_room(self.catalogue.count)
@@ -55,7 +59,7 @@ class Scene:
 
     def fetch_rows(self, products: Items) -> None:
         """A product's row is those of its variants, end to end."""
-        if not (
+        if self.offline or not (
             self._read_rows and (missing := list(set(products.tolist()).difference(self.rows)))
         ):
             return

@@ -60,6 +60,8 @@ class Ask:
             short_hash(query.user_id) if query.user_id else 0,
             of_profile(profile, query.context) if query.context or not len(log) else 0,
             distinct(variants.products_of(anchors)) if len(anchors) else anchors,
+            profile,
+            query.context,
         )
         if profile and (not subject.liked or query.strategy):
             subject = subject.interested_in(current(profile).get("interests", ()))

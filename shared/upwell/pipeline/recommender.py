@@ -7,7 +7,13 @@ from typing import Any
 import numpy as np
 
 from upwell.documents import current
-from upwell.errors import ForbiddenError, InvalidInputError, NotReadyError, UpwellError
+from upwell.errors import (
+    ForbiddenError,
+    InvalidInputError,
+    NotReadyError,
+    UnavailableError,
+    UpwellError,
+)
 from upwell.messages import now_ms, with_readable_times
 from upwell.mirror.mirror import Mirror
 from upwell.pipeline import explaining, strategies
@@ -24,10 +30,17 @@ _REFUSALS = (InvalidInputError, NotReadyError, ForbiddenError)
 
 def recommend(mirror: Mirror, queries: Sequence[Query]) -> list[Any]:
     """Answer several queries with the same two round trips. A refused one gets its error."""
-    users = [query.user_id for query in queries if query.user_id]
-    state, logs, profiles = mirror.store.read(users)
-    mirror.catch_up(state)
-    held = dict(zip(users, zip(logs, profiles, strict=True), strict=True))
+    try:
+        return _recommend(mirror, queries)
+    except UnavailableError:
+        if not mirror.may_degrade:
+            raise
+        mirror.scene.offline = True  # until someone sees Redis answer again
+        return _recommend(mirror, queries)
+
+
+def _recommend(mirror: Mirror, queries: Sequence[Query]) -> list[Any]:
+    held = mirror.read([query.user_id for query in queries if query.user_id])
     asks = [_asked(mirror, query, *held.get(query.user_id or "", (b"", b""))) for query in queries]
     valid = [ask for ask in asks if isinstance(ask, Ask)]
     mirror.scene.rows.clear()
@@ -44,7 +57,7 @@ def recommend(mirror: Mirror, queries: Sequence[Query]) -> list[Any]:
         and isinstance(answer, dict)
         and "items" in answer
     ]
-    if shown:
+    if shown and not mirror.scene.offline:
         mirror.store.experiments.expose(shown)
     return answers
 
@@ -98,7 +111,7 @@ def _reply(mirror: Mirror, page: Page, entries: list[Entry]) -> dict[str, Any]:
     if query.explain:
         for shown, reasons in zip(listed, explaining.reasons(page, entries, names), strict=True):
             shown["reasons"] = reasons
-    if query.fields:
+    if query.fields and not ask.scene.offline:
         documents = mirror.store.catalogue.read([entry.item for entry in entries])
         for shown, document in zip(listed, documents, strict=True):
             fields = with_readable_times(current(document))
@@ -110,12 +123,14 @@ def _reply(mirror: Mirror, page: Page, entries: list[Entry]) -> dict[str, Any]:
                 {"item_id": name, "score": min(0.0, listed[-1]["score"]) if listed else 0.0}
             )
             products.append(stand_in(name))
-    reply = {
+    reply: dict[str, Any] = {
         "recommendation_id": secrets.token_hex(12),
         "strategy": page.branch,
         "next_cursor": cursor_after(ask.served, products) if len(listed) == query.n else None,
         "items": listed,
     }
+    if ask.scene.offline:
+        reply["degraded"] = True
     if assignment := ask.assignment:
         reply["recommendation_id"] = assignment.ticket.recommendation_id()
         reply |= {"experiment": assignment.experiment, "variant": assignment.variant}

@@ -14,7 +14,7 @@ from upwell.pipeline.stages import Ranked, Turn, blended, selected
 from upwell.settings import MetaLevel, Mixed, Settings, Switching, Weighted
 from upwell.signals.registry import MODELS
 
-AUTO, RULES, BLEND = "auto", "rules", "blend"
+AUTO, RULES, BLEND = "auto", "rule-based", "blend"
 ALTERNATIVES, WINDOW = "alternatives", "window"
 # Alike, or looked at in the same visits, but not bought together.
 _ALTERNATIVES = {"content": 1.0, "together": 1.0, "bought-together": -1.0}

@@ -8,8 +8,9 @@ import numpy as np
 from upwell.arrays import Array, Items, Scores, kernel
 from upwell.learning.counting import VISIT_GAP_MS
 from upwell.learning.taste import acted_on
+from upwell.messages import Message
 from upwell.mirror.scene import Scene
-from upwell.signals.base import Taste
+from upwell.signals.base import Person, Taste
 
 # Views of a history: its last item, its last visit, all of it with the latest weighing most, and
 # all of it alike.
@@ -55,7 +56,13 @@ class Subject(NamedTuple):
 
 
 def subject_of(
-    scene: Scene, log: Array, user: int, segments: int, anchors: Items = NO_ITEMS
+    scene: Scene,
+    log: Array,
+    user: int,
+    segments: int,
+    anchors: Items = NO_ITEMS,
+    profile: bytes = b"",
+    context: Message | None = None,
 ) -> Subject:
     """`anchors` are items in hand, latest first. With no `segments`, the last event's apply."""
     items, weights, last_acts = acted_on(log, *scene.weighting)
@@ -72,8 +79,9 @@ def subject_of(
         last_tick = scene.popularity.now
     recent, views, visit, liked = _views(items, weights, times)
     lengths = (min(1, len(recent)), visit, len(recent), len(recent))
+    person = Person(log, scene.weighting, now, profile, context)
     tastes = tuple(
-        Taste(recent[:length], views[view, :length], user, segments, last_tick)
+        Taste(recent[:length], views[view, :length], user, segments, last_tick, (), person)
         for view, length in enumerate(lengths)
     )
     return Subject(tastes, liked, max(0, now - int(times[0])) if len(times) else 0, items)

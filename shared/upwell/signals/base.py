@@ -2,12 +2,26 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from upwell.arrays import Array, Items, Mask, Scores
 from upwell.messages import Message
+
+if TYPE_CHECKING:
+    from upwell.learning.eventlog import EventLog
+    from upwell.learning.taste import Weighting
+
+
+class Person(NamedTuple):
+    """All that is known of a user, for the signals that need more than a taste."""
+
+    log: Array  # RECORD, in order of arrival
+    weighting: "Weighting"
+    time: int  # the namespace's latest, in epoch milliseconds
+    profile: bytes = b""  # a document; see `upwell.documents`
+    context: Message | None = None
 
 
 class Taste(NamedTuple):
@@ -19,6 +33,7 @@ class Taste(NamedTuple):
     segments: int = 0  # packed as in a record
     last_tick: int = 0  # of the user's latest act
     interests: tuple[str, ...] = ()
+    person: Person | None = None
 
 
 class Signal(Protocol):
@@ -56,6 +71,8 @@ class TrainingData:
     interactions: Interactions
     catalogue: Callable[[], Iterable[tuple[int, Message]]]  # each declared item, by dense id
     ages: Scores | None = None  # of each interaction, in ticks
+    log: Callable[[], "EventLog"] | None = None  # the events behind the interactions
+    weighting: "Weighting | None" = None
 
 
 def exercise(signal: Signal, items: Items) -> None:

@@ -2,6 +2,7 @@
 
 Every shard stores, for each partition, the offset up to which it has counted. One script checks
 that offset, adds the shard's slice of a batch and moves the offset, so a slice applies once.
+Offsets and rows belong to a generation, so that a rebuild can count beside the live ones.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from upwell.arrays import Array
+from upwell.store.feeds import ADD_TO_FEED
 from upwell.store.layout import PAIR, SHARDS, first_position
 from upwell.store.server import Command, Script, Server, as_dict
 
@@ -37,14 +39,15 @@ end
 return overgrown
 """
 )
-# KEYS: offsets, state, feed, then a hash for each tally.
+# KEYS: offsets, state, feed, then a hash for each tally. The last ARGV is the generation.
 _ADD_ACTS = Script(
-    _MOVE_OFFSETS
+    ADD_TO_FEED
+    + "if (redis.call('HGET', KEYS[2], 'generation') or '0') ~= ARGV[#ARGV] then return false end"
+    + _MOVE_OFFSETS
     + """
 local unsaved = 0
 if ARGV[at] ~= '' then
-  local position = redis.call('HINCRBY', KEYS[2], 'popularity', 1)
-  redis.call('XADD', KEYS[3], string.format('%d-0', position), 'acts', ARGV[at])
+  add_to_feed(KEYS[2], KEYS[3], 'popularity', ARGV[at])
   unsaved = redis.call('HINCRBY', KEYS[2], 'unsaved', #ARGV[at] + 256)
 end
 for i = 4, #KEYS do
@@ -54,6 +57,14 @@ for i = 4, #KEYS do
 end
 return unsaved
 """
+)
+_APPLIED = Script(
+    """
+local prefix = (redis.call('HGET', KEYS[2], 'generation') or '0') .. '/'
+for i = 1, #ARGV do ARGV[i] = redis.call('HGET', KEYS[1], prefix .. ARGV[i]) end
+return ARGV
+""",
+    frees_memory=True,
 )
 # Only a compaction changes a row's first entry, so a row that still starts the same still holds
 # what was read. ARGV: first entry, length read and replacement for each row.
@@ -90,39 +101,67 @@ class OffsetsMovedError(Exception):
     """A shard is not where this batch expected: another consumer was here, or Redis went back."""
 
 
+def before(offsets: Mapping[str, int], positions: Array) -> Array:
+    """Which of these bus positions lie before their source's offset."""
+    found = np.zeros(len(positions), np.bool_)
+    for source, offset in offsets.items():
+        first = first_position(source)
+        found |= (first <= positions) & (positions < first + offset)
+    return found
+
+
 class Counts:
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: Server, generation: int = 0) -> None:
         self._server = server
+        self.generation = generation
+        self._prefix = f"{generation}/"
         self._offsets = [server.key(shard, "offsets") for shard in (*range(SHARDS), "meta")]
-        self._rows = [server.key(shard, "row:") + b"%d" for shard in range(SHARDS)]
+        self._rows = [server.key(shard, f"row:{generation}:") + b"%d" for shard in range(SHARDS)]
 
     def offsets(self, sources: Sequence[str]) -> Array:
         """The next offset to count, by shard (META last) and source."""
-        if not sources:
+        if not (fields := [self._prefix + source for source in sources]):
             return np.zeros((SHARDS + 1, 0), np.int64)
-        replies = self._server.run([("HMGET", key, *sources) for key in self._offsets])
+        replies = self._server.run([("HMGET", key, *fields) for key in self._offsets])
         return np.array([[int(offset or 0) for offset in reply] for reply in replies], np.int64)
 
     def applied(self, sources: Sequence[str]) -> list[int]:
-        return [int(at or 0) for at in self._server.call("HMGET", self._offsets[META], *sources)]
+        """In whichever generation is live."""
+        command = _APPLIED([self._offsets[META], self._meta("state")], *sources)
+        return [int(offset or 0) for offset in self._server.call(*command)]
 
-    def all_applied(self) -> dict[str, int]:
-        stored = as_dict(self._server.call("HGETALL", self._offsets[META]))
-        return {source.decode(): int(offset) for source, offset in stored.items()}
+    def all_applied(self, *, of_this_generation: bool = False) -> dict[str, int]:
+        flat, live = self._server.run(
+            [("HGETALL", self._offsets[META]), ("HGET", self._meta("state"), "generation")]
+        )
+        prefix = self._prefix if of_this_generation else f"{int(live or 0)}/"
+        fields = ((field.decode(), int(offset)) for field, offset in as_dict(flat).items())
+        return {field.removeprefix(prefix): at for field, at in fields if field.startswith(prefix)}
 
-    def are_applied(self, positions: Array) -> bool:
-        applied = np.zeros(len(positions), np.bool_)
-        for source, offset in self.all_applied().items():
-            first = first_position(source)
-            applied |= (first <= positions) & (positions < first + offset)
-        return bool(applied.all())
+    def start_at(self, offsets: Mapping[str, int]) -> None:
+        if pairs := [
+            part for source, at in offsets.items() for part in (self._prefix + source, at)
+        ]:
+            self._server.run([("HSET", key, *pairs) for key in self._offsets])
+
+    def delete(self, item_count: int) -> None:
+        self.drop_rows(range(item_count))
+        if fields := [
+            self._prefix + source for source in self.all_applied(of_this_generation=True)
+        ]:
+            self._server.run([("HDEL", key, *fields) for key in self._offsets])
+
+    def drop_rows(self, items: Sequence[int]) -> None:
+        for start in range(0, len(items), 2000):
+            page = items[start : start + 2000]
+            self._server.run([("UNLINK", self._rows[item % SHARDS] % item) for item in page])
 
     def add_pairs(self, slices: Sequence[Slice], row_limit: int) -> list[int]:
         """Returns the items whose rows now hold more than `row_limit` entries."""
         commands = [
             _ADD_PAIRS(
                 [self._offsets[shard], *map(self._rows[shard].__mod__, items)],
-                *(len(moves), *chain(*moves), row_limit * PAIR.itemsize, *rows),
+                *(*self._moving(moves), row_limit * PAIR.itemsize, *rows),
             )
             for shard, moves, items, rows in slices
         ]
@@ -143,7 +182,9 @@ class Counts:
         for (receipt, outcome), count in tallies.items():
             keys.append(self._meta(f"tally:{receipt}"))
             arguments += (outcome, count, RECEIPT_SECONDS if receipt else 0)
-        unsaved = self._server.call(*_ADD_ACTS(keys, len(moves), *chain(*moves), acts, *arguments))
+        unsaved = self._server.call(
+            *_ADD_ACTS(keys, *self._moving(moves), acts, *arguments, self.generation)
+        )
         if unsaved is None:
             raise OffsetsMovedError
         return int(unsaved)
@@ -168,6 +209,10 @@ class Counts:
                 arguments += (old[: PAIR.itemsize], len(old), new)
         commands: list[Command] = [_REPLACE(keys, *rest) for keys, rest in shards.values()]
         self._server.run(commands)
+
+    def _moving(self, moves: list[Move]) -> list[object]:
+        parts = [(self._prefix + source, expected, reached) for source, expected, reached in moves]
+        return [len(moves), *chain.from_iterable(parts)]
 
     def _meta(self, name: str) -> bytes:
         return self._server.key("meta", name)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from upwell.store.feeds import ADD_TO_FEED
 from upwell.store.layout import SHARDS
 from upwell.store.server import Command, Script, Server
 from upwell.store.users import by_shard, digest_of, shard_of
@@ -11,7 +12,7 @@ from upwell.store.users import by_shard, digest_of, shard_of
 CATALOGUE_FEED_LENGTH = 10_000
 
 # ARGV: a feed entry, then field, expected value and new value for each document.
-_SWAP = Script(f"""
+_SWAP = Script(f"""{ADD_TO_FEED}
 local refused = {{}}
 for i = 2, #ARGV, 3 do
   if (redis.call('HGET', KEYS[1], ARGV[i]) or '') == ARGV[i + 1] then
@@ -21,8 +22,8 @@ for i = 2, #ARGV, 3 do
   end
 end
 if KEYS[2] then
-  local position = string.format('%d-0', redis.call('HINCRBY', KEYS[2], 'catalogue', 1))
-  redis.call('XADD', KEYS[3], 'MAXLEN', '~', {CATALOGUE_FEED_LENGTH}, position, 'items', ARGV[1])
+  add_to_feed(KEYS[2], KEYS[3], 'catalogue', ARGV[1])
+  redis.call('XTRIM', KEYS[3], 'MAXLEN', '~', {CATALOGUE_FEED_LENGTH})
 end
 return refused
 """)

@@ -1,23 +1,46 @@
-"""Numbered feeds, which let a process keep its own copy of something current."""
+"""Numbered feeds, which let a process keep its own copy of something current.
+
+A stamp is an entry's number and the microsecond of its writing. Each entry names the stamp before
+it, so a follower can tell when Redis went back in time and wrote other entries under old numbers.
+"""
 
 from upwell.store.server import Server
 
 _PAGE = 64
 
+# For scripts that write to a feed. The state holds each feed's last stamp, under its name.
+ADD_TO_FEED = """
+local function add_to_feed(state, feed, name, entry)
+  local last, time = redis.call('HGET', state, name) or '', redis.call('TIME')
+  local number = string.format('%d', (string.match(last, '^%d+') or 0) + 1)
+  local stamp = number .. ' ' .. time[1] .. '.' .. time[2]
+  redis.call('XADD', feed, number .. '-0', 'entry', entry, 'after', last, 'stamp', stamp)
+  redis.call('HSET', state, name, stamp)
+end
+"""
+
+
+def number_of(stamp: bytes) -> int:
+    return int(stamp.partition(b" ")[0] or 0)
+
 
 class Feed:
-    """Entries are numbered from 1 with no gaps. The state holds the last number."""
-
     def __init__(self, server: Server, name: str) -> None:
         self._server = server
         self._key = server.key("meta", f"feed:{name}")
 
-    def after(self, position: int, until: int) -> list[bytes]:
-        """The next few entries. Empty if there are none, or if the next one was trimmed."""
-        entries = self._server.call("XRANGE", self._key, position + 1, until, "COUNT", _PAGE)
-        if not entries or entries[0][0] != b"%d-0" % (position + 1):
-            return []
-        return [fields[1] for _, fields in entries]
+    def after(self, stamp: bytes, until: bytes) -> tuple[bytes, bytes] | None:
+        """The next few entries, joined, and their last stamp. None if none follows that stamp."""
+        span = (number_of(stamp) + 1, number_of(until))
+        entries = []
+        for _, (_, entry, _, before, _, own) in self._server.call(
+            "XRANGE", self._key, *span, "COUNT", _PAGE
+        ):
+            if before != stamp:
+                break
+            entries.append(entry)
+            stamp = own
+        return (b"".join(entries), stamp) if entries else None
 
-    def trim(self, position: int) -> None:
-        self._server.call("XTRIM", self._key, "MINID", position + 1)
+    def trim(self, stamp: bytes) -> None:
+        self._server.call("XTRIM", self._key, "MINID", number_of(stamp) + 1)

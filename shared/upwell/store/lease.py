@@ -3,6 +3,7 @@
 import contextlib
 import secrets
 import threading
+import time
 from collections.abc import Iterator
 
 from upwell.errors import UnavailableError
@@ -39,6 +40,13 @@ class Lease:
     def release(self) -> None:
         with contextlib.suppress(UnavailableError):
             self._server.call(*_RELEASE([self.key], self.token))
+
+    @contextlib.contextmanager
+    def awaited(self) -> Iterator["Lease"]:
+        while not self.take():
+            time.sleep(0.05)
+        with self.kept():
+            yield self
 
     @contextlib.contextmanager
     def kept(self) -> Iterator[None]:

@@ -45,7 +45,8 @@ _CUT = Script(
 if (redis.call('HGET', KEYS[1], '') or '') ~= ARGV[1]
     or redis.call('STRLEN', KEYS[3]) ~= tonumber(ARGV[4]) then return 0 end
 redis.call('HINCRBY', KEYS[1], '', 1)
-redis.call('HSET', KEYS[1], ARGV[3], ARGV[5])
+if ARGV[5] == '' then redis.call('HDEL', KEYS[1], ARGV[3])
+else redis.call('HSET', KEYS[1], ARGV[3], ARGV[5]) end
 for i = 3, 4 do
   local kept = ARGV[i + 3]
   if kept == '' then redis.call('DEL', KEYS[i]) else redis.call('SET', KEYS[i], kept) end
@@ -167,7 +168,7 @@ class Logs:
         command = _CUT(
             [keys.guards, keys.activity, keys.log + user, keys.notes + user],
             *(cuts, user, digest_of(kept.user), len(opened.logs[0])),
-            *(orjson.dumps(tuple(guard)), kept.log, kept.notes),
+            *(b"" if guard == Guard() else orjson.dumps(tuple(guard)), kept.log, kept.notes),
         )
         return bool(self._server.call(*command))
 
@@ -207,6 +208,12 @@ class Logs:
                 yield self.histories(page, with_notes=with_notes)
                 page = []
         yield self.histories(page, with_notes=with_notes)
+
+    def last_active_between(self, since: int, until: int) -> Iterator[list[str]]:
+        for keys in self._keys:
+            users = self._server.call("ZRANGE", keys.activity, f"({since}", until, "BYSCORE")
+            for start in range(0, len(users), _PAGE):
+                yield [user.decode() for user in users[start : start + _PAGE]]
 
     def _activity(self, key: bytes) -> list[tuple[float, bytes]]:
         # Paging by rank would miss users who become active meanwhile; a scan does not.

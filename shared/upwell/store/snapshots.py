@@ -2,6 +2,7 @@
 
 import secrets
 from dataclasses import asdict, dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -21,13 +22,15 @@ _ADD_CHUNK = Script("""
 redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])
 redis.call('EXPIRE', KEYS[1], ARGV[3])
 """)
-# KEYS: lease, manifests, new chunks, old chunks.  ARGV: token, name, manifest, chunks, seconds.
+# KEYS: lease, manifests, new chunks, old chunks, state.
+# ARGV: token, name, manifest, chunks, seconds, then fields of the state to set with it.
 _PUBLISH = Script("""
 if redis.call('GET', KEYS[1]) ~= ARGV[1]
     or redis.call('HLEN', KEYS[3]) ~= tonumber(ARGV[4]) then return 0 end
 redis.call('PERSIST', KEYS[3])
 redis.call('EXPIRE', KEYS[4], ARGV[5])
 redis.call('HSET', KEYS[2], ARGV[2], ARGV[3])
+if #ARGV > 5 then redis.call('HSET', KEYS[5], unpack(ARGV, 6)) end
 return 1
 """)
 
@@ -51,7 +54,13 @@ class Snapshots:
         return {name.decode(): Manifest(**orjson.loads(text)) for name, text in stored.items()}
 
     def save(
-        self, name: str, arrays: Arrays, items_mark: bytes, facts: dict[str, Any], lease: Lease
+        self,
+        name: str,
+        arrays: Arrays,
+        items_mark: bytes,
+        facts: dict[str, Any],
+        lease: Lease,
+        state: dict[str, Any] | None = None,
     ) -> Manifest:
         """Readers see the old version until the new one is whole, and only the holder may swap."""
         shapes = {key: (array.dtype.str, list(array.shape)) for key, array in arrays.items()}
@@ -62,8 +71,10 @@ class Snapshots:
             self._server.call(*_ADD_CHUNK([key], index, chunk.tobytes(), _UNPUBLISHED_SECONDS))
         old = self.manifests().get(name)
         keys = [lease.key, self._manifests, key, self._chunks_key(old.version if old else "")]
+        keys.append(self._server.key("meta", "state"))
+        changes = chain.from_iterable((state or {}).items())
         text = orjson.dumps(asdict(manifest))
-        command = _PUBLISH(keys, lease.token, name, text, len(chunks), _REPLACED_SECONDS)
+        command = _PUBLISH(keys, lease.token, name, text, len(chunks), _REPLACED_SECONDS, *changes)
         if not self._server.call(*command):
             raise UnavailableError(f"{name} was not published: its lease lapsed meanwhile")
         return manifest

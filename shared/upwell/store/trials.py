@@ -46,6 +46,10 @@ class Experiments:
         arms = [arm.decode() for arm in self._server.call("SMEMBERS", self._arms)]
         self._server.run([("SREM", self._key(arm, name), unit) for arm in arms for name in _SETS])
 
+    def key_names(self) -> list[str]:
+        arms = self._server.call("SMEMBERS", self._arms)
+        return ["arms", "tries", *(f"{arm.decode()}:{name}" for arm in arms for name in _SETS)]
+
     def _key(self, arm: str, name: str) -> bytes:
         return self._server.key("trials", f"{arm}:{name}")
 

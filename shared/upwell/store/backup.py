@@ -1,0 +1,135 @@
+"""A portable copy of a namespace's record: everything that a rebuild cannot make again.
+
+The file is gzip over Redis commands, each with a key's shard and name in place of the key, so it
+loads into any server and namespace. Offsets are read first, and the id tables last: whatever
+consumers add meanwhile is then both covered by the tables and still on the copied stream.
+"""
+
+import gzip
+import zlib
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import hiredis
+
+from upwell.errors import UpwellError
+from upwell.messages import KINDS
+from upwell.store.layout import FORMAT, SHARDS
+from upwell.store.server import Command, Server
+from upwell.store.store import Store
+from upwell.store.users import digest_of, shard_of
+
+_HEADER, _END = b"upwell-backup", b"end"
+_WRITES = {b"DEL", b"SET", b"HSET", b"RPUSH", b"SADD", b"ZADD", b"XADD"}
+_KEPT_STATE = ("clock", "ratings", "began", "learning", "flagged")
+_PAGE = 1000
+
+Place = tuple[int | str, str]
+
+
+def write_backup(store: Store, path: Path) -> None:
+    with gzip.open(path, "wb", compresslevel=1) as file:
+        for command in chain([(_HEADER, FORMAT)], _record(store), [(_END,)]):
+            file.write(hiredis.pack_command(command))
+
+
+def check_backup(path: Path) -> None:
+    for _ in _commands_in(path):
+        pass
+
+
+def load_backup(server: Server, path: Path) -> None:
+    batch: list[Command] = []
+    for name, shard, key, *arguments in _commands_in(path):
+        batch.append((name, server.key(shard.decode(), key.decode()), *arguments))
+        if len(batch) == _PAGE or len(arguments) > 100:
+            server.run(batch)
+            batch = []
+    server.run(batch)
+
+
+def copy_of(server: Server, place: Place) -> Iterator[Command]:
+    """The commands that make a key what it is now."""
+    key = server.key(*place)
+    yield ("DEL", *place)
+    match server.call("TYPE", key):
+        case b"string":
+            yield ("SET", *place, server.call("GET", key) or b"")
+        case b"hash":
+            yield from (
+                ("HSET", *place, *chain(*page.items()))
+                for page in server.scan("HSCAN", key)
+                if page
+            )
+        case b"zset":
+            for page in filter(None, server.scan("ZSCAN", key)):
+                yield ("ZADD", *place, *chain(*zip(page.values(), page, strict=True)))
+        case b"set":
+            members = server.call("SMEMBERS", key)
+            yield from (
+                ("SADD", *place, *members[at : at + _PAGE]) for at in range(0, len(members), _PAGE)
+            )
+        case b"list":
+            for at in range(0, server.call("LLEN", key), _PAGE):
+                yield ("RPUSH", *place, *server.call("LRANGE", key, at, at + _PAGE - 1))
+        case b"stream":
+            start = b"-"
+            while entries := server.call("XRANGE", key, start, "+", "COUNT", 100):
+                yield from (("XADD", *place, entry_id, *fields) for entry_id, fields in entries)
+                start = b"(" + entries[-1][0]
+
+
+def _record(store: Store) -> Iterator[Command]:
+    server = store.server
+    if offsets := store.counts.all_applied():
+        yield (
+            "HSET",
+            "meta",
+            "offsets",
+            *chain(*((f"0/{source}", at) for source, at in offsets.items())),
+        )
+    yield from copy_of(server, ("meta", "tally:"))
+    for page in store.logs.scan(with_notes=True):
+        for history in page:
+            shard = shard_of(digest_of(history.user))
+            for name, content in (("log", history.log), ("notes", history.notes)):
+                if content:
+                    yield ("SET", shard, f"{name}:{history.user}", content)
+    places: list[Place] = [
+        (s, n) for s in range(SHARDS) for n in ("activity", "guards", "profiles")
+    ]
+    places += [("meta", name) for name in ("catalogue", "flagged")]
+    places += [("trials", name) for name in store.experiments.key_names()]
+    places += [("bus", name) for kind in KINDS for name in (kind, f"{kind}:ends")]
+    places += [("bus", "dead-letters"), ("meta", "items:ids"), ("meta", "types:ids")]
+    for place in places:
+        yield from copy_of(server, place)
+    state = zip(
+        _KEPT_STATE, server.call("HMGET", server.key("meta", "state"), *_KEPT_STATE), strict=True
+    )
+    # A stamp that no feed entry leads to makes every follower read the whole catalogue.
+    yield ("HSET", "meta", "state", "catalogue", "1 restored", *chain(*(p for p in state if p[1])))
+
+
+def _commands_in(path: Path) -> Iterator[list[Any]]:
+    reader, started = hiredis.Reader(), False
+    try:
+        with gzip.open(path) as file:
+            while chunk := file.read(1 << 20):
+                reader.feed(chunk)
+                while command := reader.gets():
+                    if command == [_END] and started:
+                        file.read()  # checks the checksum
+                        return
+                    if command[0] == _HEADER and int(command[1]) != FORMAT:
+                        raise UpwellError(f"{path} holds format {int(command[1])}. Upgrade Upwell.")
+                    if command[0] not in (_WRITES if started else {_HEADER}):
+                        raise ValueError("it holds something else")
+                    if started:
+                        yield command
+                    started = True
+        raise EOFError("it is cut short")
+    except (OSError, EOFError, ValueError, TypeError, zlib.error, hiredis.ProtocolError) as error:
+        raise UpwellError(f"{path} is not a whole Upwell backup: {error}") from None
