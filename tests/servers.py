@@ -1,5 +1,6 @@
 """Real Redis and Kafka servers on loopback, for tests and benchmarks."""
 
+import contextlib
 import hashlib
 import os
 import shutil
@@ -81,14 +82,15 @@ class _Server:
 class RedisServer(_Server):
     """Redis with the append-only file on. `extra_args` override that and the other options."""
 
-    def __init__(self, folder, *extra_args):
+    def __init__(self, folder, *extra_args, program=None):
         super().__init__(folder)
+        self._program = program or _program("redis-server", "valkey-server")
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self._extra_args = [str(argument) for argument in extra_args]
 
     def _command(self):
         return [
-            _program("redis-server", "valkey-server"),
+            self._program,
             *("--bind", "127.0.0.1", "--port", str(self.port)),
             *("--appendonly", "yes", "--save", ""),
             *self._extra_args,
@@ -104,11 +106,68 @@ class RedisServer(_Server):
             return False
 
 
-class KafkaBroker(_Server):
-    """Apache Kafka as one KRaft node, tuned to start and to form groups quickly."""
+class SentinelServer(RedisServer):
+    """The one sentinel of the service "main"."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, primary, password):
         super().__init__(folder)
+        (self.folder / "sentinel.conf").write_text(
+            f"bind 127.0.0.1\nport {self.port}\nrequirepass sentinel-{password}\n"
+            f"sentinel monitor main 127.0.0.1 {primary.port} 1\n"
+            f"sentinel auth-pass main {password}\n"
+            "sentinel down-after-milliseconds main 1000\n"
+            "sentinel failover-timeout main 3000\n"
+        )
+
+    def _command(self):
+        return [self._program, "sentinel.conf", "--sentinel"]
+
+
+@contextlib.contextmanager
+def redis_cluster(folder, program=None):
+    """Three primaries that share the slots."""
+    with contextlib.ExitStack() as stack:
+        nodes, clients = [], []
+        for number in range(3):
+            bus_port = free_port()
+            options = ("--cluster-enabled", "yes", "--cluster-port", bus_port)
+            node = stack.enter_context(RedisServer(folder / str(number), *options, program=program))
+            client = stack.enter_context(redis.Redis.from_url(node.url, protocol=2))
+            slots = (16384 * number // 3, 16384 * (number + 1) // 3 - 1)
+            client.execute_command("CLUSTER", "ADDSLOTSRANGE", *slots)
+            client.execute_command("CLUSTER", "SET-CONFIG-EPOCH", number + 1)
+            for other in clients:
+                other.execute_command("CLUSTER", "MEET", "127.0.0.1", node.port, bus_port)
+            nodes.append(node)
+            clients.append(client)
+        deadline = time.monotonic() + START_SECONDS
+        while not all(b"state:ok" in c.execute_command("CLUSTER", "INFO") for c in clients):
+            assert time.monotonic() < deadline, "the cluster did not form"
+            time.sleep(0.05)
+        yield nodes
+
+
+def self_signed(folder, name):
+    """A file with a new key and its certificate for 127.0.0.1, which is its own authority."""
+    path, key = folder / f"{name}.pem", folder / f"{name}.key"
+    _run(
+        *(_program("openssl"), "req", "-x509", "-nodes", "-days", "2", "-subj", f"/CN={name}"),
+        *("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1"),
+        *("-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", path),
+    )
+    path.write_text(key.read_text() + path.read_text())
+    return path
+
+
+class KafkaBroker(_Server):
+    """Apache Kafka as one KRaft node, tuned to start and to form groups quickly.
+
+    `listeners` adds addresses by security protocol, and `properties` adds settings.
+    """
+
+    def __init__(self, folder, listeners=None, properties=None):
+        super().__init__(folder)
+        self._listeners, self._more = listeners or {}, properties or {}
         self.bootstrap = f"127.0.0.1:{self.port}"
         self._java = [
             _program("java"),
@@ -121,13 +180,17 @@ class KafkaBroker(_Server):
         _run(*self._java, *format_storage, "-t", "upwell-test-cluster-0A", "-c", self._properties)
 
     def _configuration(self, controller):
+        addresses = {"PLAINTEXT": self.bootstrap} | self._listeners
+        listeners = ",".join(f"{protocol}://{at}" for protocol, at in addresses.items())
+        protocols = ",".join(f"{protocol}:{protocol}" for protocol in addresses)
         properties = {
             "process.roles": "broker,controller",
             "node.id": 1,
             "controller.quorum.voters": f"1@{controller}",
             "controller.listener.names": "CONTROLLER",
-            "listeners": f"PLAINTEXT://{self.bootstrap},CONTROLLER://{controller}",
-            "advertised.listeners": f"PLAINTEXT://{self.bootstrap}",
+            "listeners": f"{listeners},CONTROLLER://{controller}",
+            "listener.security.protocol.map": f"{protocols},CONTROLLER:PLAINTEXT",
+            "advertised.listeners": listeners,
             "log.dirs": self.folder / "data",
             "group.initial.rebalance.delay.ms": 0,
             "group.min.session.timeout.ms": 500,
@@ -139,7 +202,7 @@ class KafkaBroker(_Server):
             # A killed broker may register again only once its old session has run out.
             "broker.heartbeat.interval.ms": 250,
             "broker.session.timeout.ms": 4000,
-        }
+        } | self._more
         return "".join(f"{name}={value}\n" for name, value in properties.items())
 
     def _command(self):

@@ -1,23 +1,18 @@
 """The connection to Redis, and the naming of keys."""
 
-import threading
-import time
-import weakref
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
 
-import hiredis
-import redis
-from redis.backoff import NoBackoff
-from redis.retry import Retry
-
-from upwell.errors import UnavailableError, UpwellError
-
-Command = tuple[Any, ...]  # of bytes, strings and numbers
+from upwell.errors import UpwellError
+from upwell.store.cluster import Cluster
+from upwell.store.node import Command as Command
+from upwell.store.node import Node
+from upwell.store.sentinel import Sentinels
+from upwell.store.urls import locate
 
 TIMEOUT_SECONDS = 10.0
-_CHECK_AFTER_IDLE_SECONDS = 0.5
+_OLDEST_VERSION = 7  # the first with `#!lua`
 
 
 class Script:
@@ -32,25 +27,18 @@ class Script:
 
 
 class Server:
-    """Sends commands in one round trip and returns their raw replies. Safe between threads.
+    """Sends commands together and returns their raw replies. Safe between threads.
 
-    Nothing is ever sent twice: a write that timed out may have been applied, and only its
-    caller knows how to find out.
+    No write ever runs twice: one that timed out may have been applied, and only its caller
+    knows how to find out. A shard's commands run in order, and the last command of all runs after
+    the others. On a cluster, different shards keep no other order.
     """
 
     def __init__(self, url: str, namespace: str, timeout: float = TIMEOUT_SECONDS) -> None:
         self._url, self._namespace = url, namespace
-        try:
-            self._pool = redis.ConnectionPool.from_url(
-                url,
-                protocol=2,
-                retry=Retry(NoBackoff(), 0),
-                socket_timeout=timeout,
-                socket_connect_timeout=timeout,
-            )
-        except ValueError:
-            raise UpwellError("redis_url must be a redis://, rediss:// or unix:// URL") from None
-        self._local = threading.local()
+        location = locate(url, timeout)
+        self._entry = Sentinels(location) if location.sentinels else Node(location.options)
+        self._found: Node | Sentinels | Cluster | None = None
 
     def with_timeout(self, seconds: float) -> "Server":
         return Server(self._url, self._namespace, seconds)
@@ -63,22 +51,13 @@ class Server:
         return self.run([command])[0]
 
     def run(self, commands: Sequence[Command]) -> list[Any]:
-        if not commands:
-            return []
-        request = b"".join(map(hiredis.pack_command, commands))
-        try:
-            connection = self._connection()
-            try:
-                connection.send_packed_command([request], check_health=False)
-                return [connection.read_response() for _ in commands]
-            except BaseException:
-                connection.disconnect()  # replies may be left unread
-                raise
-        except redis.RedisError as error:
-            raise UnavailableError(f"Redis: {error}") from error
+        return self._route().run(commands) if commands else []
 
     def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
-        """String values from any shards, in one round trip."""
+        """String values from any shards."""
+        if isinstance(self._route(), Cluster):
+            # Even an MGET within one slot is refused for as long as that slot is migrating.
+            return self.run([("GET", key) for key in keys])
         pages = [("MGET", *keys[start : start + 500]) for start in range(0, len(keys), 500)]
         return list(chain.from_iterable(self.run(pages)))
 
@@ -93,25 +72,31 @@ class Server:
 
     def info(self, section: str) -> dict[str, dict[str, str]]:
         """A section of INFO, by the address of each primary."""
-        lines = self.call("INFO", section).decode().splitlines()
-        options = self._pool.connection_kwargs
-        address = options.get("path") or f"{options.get('host')}:{options.get('port', 6379)}"
-        return {address: dict(line.split(":", 1) for line in lines if ":" in line)}
+        return {node.address: node.info(section) for node in self.primaries()}
+
+    def primaries(self) -> list[Node]:
+        """For commands that each node answers for itself alone, such as SCAN."""
+        return self._route().primaries()
 
     def close(self) -> None:
-        self._pool.disconnect()
+        (self._found or self._entry).close()
 
-    def _connection(self) -> Any:
-        # A thread keeps its connection: taking one from the pool costs more than a round trip.
-        local, now = self._local, time.monotonic()
-        if not hasattr(local, "connection"):
-            local.connection = self._pool.get_connection()
-            weakref.finalize(threading.current_thread(), self._pool.release, local.connection)
-        elif now - local.used > _CHECK_AFTER_IDLE_SECONDS:
-            local.used = now
-            self._pool.ensure_connection(local.connection)
-        local.used = now
-        return local.connection
+    def _route(self) -> Node | Sentinels | Cluster:
+        self._found = self._found or self._identify()
+        return self._found
+
+    def _identify(self) -> Node | Sentinels | Cluster:
+        (node,) = self._entry.primaries()
+        about = node.info("server")
+        version, mode = about["redis_version"], about.get("redis_mode") or about.get("server_mode")
+        if int(version.split(".")[0]) < _OLDEST_VERSION:
+            raise UpwellError(
+                f"Redis at {node.address} is version {version}."
+                f" Upwell needs Redis {_OLDEST_VERSION} or later, or Valkey."
+            )
+        if mode == "sentinel":
+            raise UpwellError(f"{node.address} is a sentinel: use redis+sentinel://HOSTS/NAME")
+        return Cluster(node) if mode == "cluster" else self._entry
 
 
 def as_dict(flat: list[bytes]) -> dict[bytes, bytes]:
