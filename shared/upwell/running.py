@@ -1,9 +1,11 @@
 """What every long-running service does the same way: log, stop, beat and answer probes."""
 
 import contextlib
+import json
 import logging
 import signal
 import socket
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from http import HTTPStatus
@@ -11,6 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, TypeVar
 
 from upwell.errors import UnavailableError, UpwellError
+from upwell.messages import rfc3339
 from upwell.store.store import Store
 
 RETRY_SECONDS = 1.0
@@ -18,8 +21,20 @@ RETRY_SECONDS = 1.0
 Result = TypeVar("Result")
 
 
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {"time": rfc3339(int(record.created * 1000)), "service": self._fmt}
+        line |= {"level": record.levelname.lower(), "message": record.getMessage()}
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(line)
+
+
 def start_logging(service: str) -> None:
+    """Plain lines on a terminal, and JSON Lines anywhere else."""
     logging.basicConfig(format=f"%(asctime)s {service} %(levelname)s %(message)s")
+    if not sys.stderr.isatty():
+        logging.getLogger().handlers[0].setFormatter(_JsonLines(service, validate=False))
     logging.getLogger("upwell").setLevel(logging.INFO)
     logging.getLogger("upwell_services").setLevel(logging.INFO)
     # Its errors reach us as exceptions, and its log repeats each one many times a second.

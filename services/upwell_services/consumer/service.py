@@ -10,6 +10,7 @@ from upwell.connection import Connection
 from upwell.errors import UnavailableError
 from upwell.learning.ingest import Ingest
 from upwell.learning.warming import warm
+from upwell.metrics.recording import Recorder
 from upwell.running import RETRY_SECONDS, beating, patiently
 from upwell.store.counts import OffsetsMovedError
 from upwell.store.store import Store
@@ -21,10 +22,11 @@ _POLL_SECONDS = 0.1
 
 def consume(connection: Connection, stop: threading.Event) -> None:
     store, bus = connection.store, connection.bus
-    ingest, resume = Ingest(store, connection.settings, bus.bury), partial(_resume, store)
+    recorder, resume = Recorder(store.metrics), partial(_resume, store)
+    ingest = Ingest(store, connection.settings, bus.bury, recorder)
     warm()
     reader = patiently(lambda: bus.reader(resume), stop)
-    with contextlib.closing(reader), beating(store, "consumer"):
+    with contextlib.closing(reader), beating(store, "consumer"), recorder.flushing():
         while not stop.is_set():
             try:
                 _take_a_batch(reader, ingest, resume)

@@ -19,6 +19,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from upwell.errors import ForbiddenError, InvalidInputError, NotReadyError, UnavailableError
 from upwell.messages import MAX_ID_LENGTH
+from upwell.metrics.recording import Recorder
 from upwell_services.serving.access import Access, Right
 
 log = logging.getLogger(__name__)
@@ -33,6 +34,14 @@ class Request(NamedTuple):
     parameters: dict[str, Any]
     body: bytes
     visitors_only: bool  # it came with a publishable key
+
+
+class Document(NamedTuple):
+    """Content that is not JSON."""
+
+    body: bytes
+    media_type: str
+    headers: tuple[tuple[str, str], ...] = ()
 
 
 class Reply(NamedTuple):
@@ -57,6 +66,7 @@ class Route:
 
     def __post_init__(self) -> None:
         self.pattern = re.compile(self.path.replace("{id}", "([^/]+)").encode())
+        self.name = re.sub(r"/v1|/\{\w+\}", "", self.path).strip("/")  # for metrics
         fields = self.parameters.model_fields if self.parameters else {}
         self.repeatable = fields.keys() & _REPEATABLE
 
@@ -64,7 +74,10 @@ class Route:
 class Api:
     """An ASGI application. What it has no route for goes to `pages`."""
 
-    def __init__(self, routes: list[Route], backend: Any, access: Access, pages: ASGIApp) -> None:
+    def __init__(
+        self, routes: list[Route], backend: Any, access: Access, pages: ASGIApp, recorder: Recorder
+    ) -> None:
+        self._recorder = recorder
         self._routes = routes
         self._backend = backend
         self._access = access
@@ -72,6 +85,7 @@ class Api:
         self._quiet_until = 0.0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        began, route = time.perf_counter(), None
         sent = dict(scope["headers"])
         headers = self._access.cors(sent)
         try:
@@ -80,6 +94,7 @@ class Api:
             # The raw path, so that an id may hold an escaped slash.
             if (found := self._find(scope["method"], scope["raw_path"])) is None:
                 return await self._pages(scope, receive, send)
+            route = found[0]
             content, status = await self._handle(*found, sent, scope, receive)
         except HTTPException as error:
             content, status = {"detail": error.detail}, error.status_code
@@ -96,14 +111,21 @@ class Api:
                 log.warning("%s", error)
             content, status = {"detail": str(error)}, 503
             headers["retry-after"] = "1"
-        body = orjson.dumps(content)
+        if isinstance(content, Document):
+            body, media_type = content.body, content.media_type.encode()
+            headers |= content.headers
+        else:
+            body, media_type = orjson.dumps(content), b"application/json"
         raw_headers = [
-            (b"content-type", b"application/json"),
+            (b"content-type", media_type),
             (b"content-length", b"%d" % len(body)),
         ]
         raw_headers += [(name.encode(), value.encode("latin-1")) for name, value in headers.items()]
         await send({"type": "http.response.start", "status": status, "headers": raw_headers})
         await send({"type": "http.response.body", "body": body})
+        if route and route.right:
+            listed = content if status == 200 and route.for_pages and "items" in content else None
+            self._recorder.request((route.name, status, time.perf_counter() - began, listed))
         return None
 
     def _find(self, method: str, path: bytes) -> tuple[Route, bytes] | None:

@@ -24,6 +24,7 @@ from upwell_services.serving.batcher import Batcher
 log = logging.getLogger(__name__)
 
 _UPKEEP_SECONDS = 0.1
+_TRENDING_SECONDS = 10
 _RELOADED = ("scenarios", "experiments", "hybrids", "strategy", "explore")
 
 
@@ -43,6 +44,7 @@ class Lists:
         self._batcher: Batcher[Query | Callable[[Mirror], Any], Any] = Batcher(self._work)
         self.ask = self._batcher.submit  # a query, or a function of the current mirror
         self.ready = False
+        self._trending_due = 0.0
         self.reload_error: str | None = None
         self._file_stamp = _settings_stamp()
         self._last_beat: object = None
@@ -73,6 +75,12 @@ class Lists:
             return
         mirror.install(models)
         mirror.share_tries()
+        if time.monotonic() > self._trending_due:
+            self._trending_due = time.monotonic() + _TRENDING_SECONDS
+            (top,) = recommend(mirror, [Query(strategy="trending", n=100)])
+            mirror.store.metrics.set_trending(
+                {item["item_id"]: item["score"] for item in top["items"]}
+            )
         if (stamp := _settings_stamp()) != self._file_stamp:
             self._file_stamp = stamp
             self._reload(mirror)

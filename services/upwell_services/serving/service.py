@@ -9,14 +9,23 @@ import uvloop
 
 from upwell.connection import Connection
 from upwell.errors import UpwellError
+from upwell.metrics import gauges
+from upwell.metrics.recording import Recorder
+from upwell.running import every
+from upwell_services.serving import operations, routes
 from upwell_services.serving.access import Access
 from upwell_services.serving.http import Api
 from upwell_services.serving.lists import Lists
 from upwell_services.serving.openapi import docs_pages
-from upwell_services.serving.routes import ROUTES, Backend
+from upwell_services.serving.routes import Backend
 from upwell_services.serving.writes import Writes
 
 log = logging.getLogger(__name__)
+
+ROUTES = [
+    *routes.ROUTES,
+    *operations.ROUTES,
+]
 
 
 def serve(connection: Connection) -> None:
@@ -33,13 +42,16 @@ def serve(connection: Connection) -> None:
 
 
 async def _serve(connection: Connection, listener: socket.socket) -> None:
+    recorder = Recorder(connection.store.metrics)
     with (
+        recorder.flushing(),
+        every(gauges.PERIOD_SECONDS, lambda: gauges.publish_gauges(connection)),
         contextlib.closing(Lists(connection)) as lists,
         contextlib.closing(Writes(connection)) as writes,
     ):
         backend = Backend(connection, lists, writes)
         config = uvicorn.Config(
-            Api(ROUTES, backend, Access(connection.settings), docs_pages(ROUTES)),
+            Api(ROUTES, backend, Access(connection.settings), docs_pages(ROUTES), recorder),
             http="httptools",
             ws="none",
             lifespan="off",

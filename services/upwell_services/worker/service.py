@@ -8,8 +8,9 @@ from upwell.errors import UnavailableError, UpwellError
 from upwell.learning.expiry import expire
 from upwell.learning.refresh import messages_seen, refresh
 from upwell.messages import now_ms
-from upwell.running import beating
-from upwell.signals.registry import PUBLISHED
+from upwell.metrics import gauges
+from upwell.running import beating, every
+from upwell.signals.registry import published
 from upwell.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -21,7 +22,8 @@ _EARLY_REFRESH_SECONDS = 2.0
 
 
 def work(connection: Connection) -> None:
-    with beating(connection.store, "worker"):
+    gauging = every(gauges.PERIOD_SECONDS, lambda: gauges.publish_gauges(connection))
+    with beating(connection.store, "worker"), gauging:
         while True:
             try:
                 _refresh_if_due(connection)
@@ -64,7 +66,7 @@ def _wait_until_served(store: Store) -> None:
     published = {
         (name, manifest.version)
         for name, manifest in store.snapshots.manifests().items()
-        if name in PUBLISHED
+        if name in published(connection.settings)
     }
     deadline = time.monotonic() + _SERVED_WITHIN_SECONDS
     while any(

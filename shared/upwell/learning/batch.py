@@ -11,8 +11,10 @@ from upwell.learning import admission, counting
 from upwell.learning.decoding import Decoded
 from upwell.learning.records import add_segments, to_records
 from upwell.learning.taste import Weighting
+from upwell.messages import Message, now_ms
+from upwell.metrics.recording import histogram
 from upwell.settings import Settings
-from upwell.store.layout import ACT, first_position
+from upwell.store.layout import ACT, BUILT_IN_TYPES, first_position
 from upwell.store.store import Store
 from upwell.store.users import short_hashes
 
@@ -36,14 +38,16 @@ class Events:
         arrivals = to_records(messages, positions, times, store.items.assign, store.types.assign)
         add_segments(arrivals, messages, store.profiles.read(arrivals.users))
         self._verdicts, self.admitted = admission.admit(store, arrivals)
+        self._bus_times, self._types = times, arrivals.records["type"]
+        self._type_names = [*BUILT_IN_TYPES, *store.types.names]
+        self._noted_at = list(arrivals.notes)
         self._noted = [messages[index] for index in arrivals.notes]
 
     def credits(self, settings: Settings) -> set[tuple[str, str, str]]:
-        """Which experiments' lists led to which outcomes. Any liking is a click."""
+        """Which experiments' lists led to which outcomes."""
         found = set()
         for event in self._noted:
-            ticket = (origin := event.get("recommendation_id")) and Ticket.within(origin)
-            if ticket and settings.event_weights[event["type"]] > 0 and event["type"] != "rate":
+            if _is_click(event, settings) and (ticket := Ticket.within(event["recommendation_id"])):
                 found |= {
                     (*ticket, outcome) for outcome in OUTCOMES[: 1 + (event["type"] == "buy")]
                 }
@@ -55,6 +59,15 @@ class Events:
         for event in np.flatnonzero(due & (self._verdicts >= admission.DUPLICATE)).tolist():
             key = self._batch[self._chunks[event]].chunk.keys[self._indices[event]]
             note_outcome(tallies, key, _UNCOUNTED[self._verdicts[event]])
+
+    def measures(self, applied: Array, settings: Settings) -> dict[str, float]:
+        counted = (self._offsets >= applied[self._chunks]) & (self._verdicts < admission.DUPLICATE)
+        by_type = zip(self._type_names, np.bincount(self._types[counted]).tolist(), strict=False)
+        found = {f"events:{name}": count for name, count in by_type if count}
+        noted = zip(self._noted, counted[self._noted_at].tolist(), strict=True)
+        if clicks := sum(is_counted and _is_click(event, settings) for event, is_counted in noted):
+            found["clicks"] = clicks
+        return found | histogram("freshness_ms", np.maximum(now_ms() - self._bus_times[counted], 0))
 
     def delta(self, starts: Array, weighting: Weighting, flagged: Array) -> counting.Delta:
         """What the events at or past these offsets add, other than those of flagged users."""
@@ -69,6 +82,12 @@ class Events:
             return deltas[0]
         deltas.append(counting.Delta(np.empty(0, ACT), np.empty(0, counting.LINK)))
         return counting.Delta(*map(np.concatenate, zip(*deltas, strict=True)))
+
+
+def _is_click(event: Message, settings: Settings) -> bool:
+    """Any liking that came from a list is one."""
+    came_from_a_list = bool(event.get("recommendation_id")) and event["type"] != "rate"
+    return came_from_a_list and settings.event_weights[event["type"]] > 0
 
 
 def note_outcome(tallies: Tallies, key: bytes | None, outcome: str) -> None:

@@ -12,6 +12,8 @@ The commit order, which any crash may interrupt and any consumer may run again:
 
 import logging
 import math
+import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -24,6 +26,7 @@ from upwell.learning.decoding import Decoded, dead_letter, decode
 from upwell.learning.profiles import apply_changes
 from upwell.learning.taste import Weighting
 from upwell.messages import KINDS, MessageParser
+from upwell.metrics.recording import Recorder
 from upwell.mirror.popularity import save_popularity
 from upwell.settings import Settings
 from upwell.store.counts import META, Move, OffsetsMovedError
@@ -39,11 +42,16 @@ _BATCH_BYTES = 64 << 20  # of logs read and pairs made
 
 class Ingest:
     def __init__(
-        self, store: Store, settings: Settings, bury: Callable[[Sequence[bytes]], None]
+        self,
+        store: Store,
+        settings: Settings,
+        bury: Callable[[Sequence[bytes]], None],
+        recorder: Recorder | None = None,
     ) -> None:
         self._store = store
         self._settings = settings
         self._bury = bury
+        self._recorder = recorder
         self._parsers = {kind: MessageParser(kind, settings) for kind in KINDS}
         self._scale = settings.rating_scale
         self._batch_size = _FIRST_BATCH
@@ -88,6 +96,10 @@ class Ingest:
         store.experiments.credit(events.credits(self._settings))
         overgrown, unsaved = self._count(events, chunks, offsets, tallies, erased)
 
+        if self._recorder:
+            self._recorder.count(
+                events.measures(offsets[META], self._settings) | _failures(batch, tallies)
+            )
         rows.compact(store.counts, overgrown)
         for admitted in events.admitted:
             if dropped := admission.trim(store, admitted, self._settings.events_per_user):
@@ -147,3 +159,15 @@ class Ingest:
             self._scale = weighting.scale
             log.info("Ratings look like a scale of %g to %g; rating_scale sets it", *self._scale)
         return weighting
+
+
+def _failures(batch: list[Decoded], tallies: Tallies) -> dict[str, float]:
+    """A reject is named by its field, since its text is unbounded."""
+    fields = (
+        re.match(r"[a-z_]+(?=[.:])|", reason) for part in batch for reason in part.rejects.values()
+    )
+    found = Counter(f"rejects:{(field and field[0]) or 'message'}" for field in fields)
+    return {
+        **found,
+        **{name: tallies["", name] for name in ("duplicates", "too_old") if tallies["", name]},
+    }

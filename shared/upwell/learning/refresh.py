@@ -4,10 +4,11 @@ import logging
 from collections.abc import Iterator
 
 import numpy as np
+import orjson
 
 from upwell.arrays import Arrays
 from upwell.documents import current, is_live
-from upwell.learning.eventlog import EventLog
+from upwell.learning.eventlog import EventLog, Extras
 from upwell.learning.lockstep import flagged
 from upwell.learning.segments import of_profile
 from upwell.learning.taste import Weighting
@@ -15,8 +16,10 @@ from upwell.learning.training import fitted
 from upwell.messages import KINDS, Message, now_ms
 from upwell.mirror.variants import products_of
 from upwell.settings import Settings
-from upwell.store.layout import RECORD, Runs
+from upwell.signals.registry import enabled
+from upwell.store.layout import NOTED, RECORD, Runs
 from upwell.store.lease import Lease
+from upwell.store.logs import History
 from upwell.store.store import Store
 from upwell.store.users import short_hashes
 
@@ -28,7 +31,7 @@ def refresh(store: Store, settings: Settings, lease: Lease) -> list[str]:
     # Recorded as failed until it ends, so that one that kills its process is not rerun at once.
     seen = messages_seen(store)
     store.record_refresh(seen | {"time": now_ms(), "failed": 1})
-    events = stored_log(store, settings.training_events)
+    events = stored_log(store, settings.training_events, with_profiles=bool(enabled(settings)))
     store.catch_up_names(state := store.state())
     item_count, mark, failed = len(store.items.names), store.items.mark, []
 
@@ -57,7 +60,7 @@ def refresh(store: Store, settings: Settings, lease: Lease) -> list[str]:
             failed.append(name)
         else:
             store.snapshots.save(name, result, mark, {"catalogue": state.catalogue.decode()}, lease)
-    store.record_refresh(seen | {"time": now_ms(), "failed": len(failed)})
+    store.record_refresh(seen | {"time": now_ms(), "failed": len(failed), "failures": len(failed)})
     return failed
 
 
@@ -66,19 +69,32 @@ def messages_seen(store: Store) -> dict[str, int]:
     return {kind: tally.get(kind, 0) for kind in KINDS}
 
 
-def stored_log(store: Store, limit: int) -> EventLog:
+def stored_log(store: Store, limit: int, *, with_profiles: bool = False) -> EventLog:
     """The logs of the most recently active users, up to about `limit` events."""
-    logs, hashes, segments = [], [], []
-    for page in store.logs.scan(with_notes=False):
+    logs, hashes, segments, extras = [], [], [], Extras()
+    for page in store.logs.scan(with_notes=True):
         users = [history.user for history in page]
         logs += [history.log for history in page]
         hashes.append(short_hashes(users))
-        segments += [
-            of_profile(document) if document else 0 for document in store.profiles.read(users)
-        ]
+        profiles = store.profiles.read(users)
+        segments += [of_profile(document) if document else 0 for document in profiles]
+        for user, history, document in zip(hashes[-1].tolist(), page, profiles, strict=True):
+            if document and with_profiles:
+                extras.profiles[user] = document
+            if b'"tag":' in history.notes:
+                _note_tags(extras, user, history)
         if (limit := limit - sum(len(history.log) for history in page) // RECORD.itemsize) <= 0:
             break
     records, starts = Runs.of(logs, RECORD)
     del logs
     owners = np.repeat(np.arange(len(segments)), np.diff(starts))
-    return EventLog.of(records, owners, np.concatenate(hashes), np.array(segments, np.uint64))
+    return EventLog.of(
+        records, owners, np.concatenate(hashes), np.array(segments, np.uint64), extras
+    )
+
+
+def _note_tags(extras: Extras, user: int, history: History) -> None:
+    records = np.frombuffer(history.log, RECORD)
+    identities = records["identity"][records["flags"] & NOTED > 0].tolist()
+    for identity, note in zip(identities, history.notes.splitlines(), strict=False):
+        extras.note_tag(user, identity, orjson.loads(note).get("context"))

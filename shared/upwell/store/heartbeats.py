@@ -6,6 +6,7 @@ import socket
 from typing import Any
 
 import orjson
+import psutil
 
 from upwell.store.server import Script, Server
 
@@ -38,6 +39,7 @@ class Heartbeats:
         self._name = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(2)}"
 
     def beat(self, service: str, facts: dict[str, Any]) -> None:
+        facts = facts | {"name": self._name, "memory_bytes": psutil.Process().memory_info().rss}
         self._server.call(*_BEAT([self._key(service)], self._name, orjson.dumps(facts)))
 
     def leave(self, service: str) -> None:

@@ -124,6 +124,9 @@ class Names:
             if len(page) < _PAGE:
                 return intact
 
+    def stored_count(self) -> int:
+        return int(self._server.call("LLEN", self._keys[0]))
+
     def look_up(self, ids: Sequence[int]) -> dict[int, str]:
         """A few names, without reading the whole table."""
         entries = self._server.run([("LINDEX", self._keys[0], number) for number in ids])

@@ -18,6 +18,7 @@ from upwell.store.heartbeats import Heartbeats
 from upwell.store.layout import FORMAT, unpack
 from upwell.store.lease import Lease
 from upwell.store.logs import Logs
+from upwell.store.metrics import Metrics
 from upwell.store.names import Names
 from upwell.store.server import Script, Server
 from upwell.store.snapshots import Snapshots
@@ -67,6 +68,7 @@ class Store:
         self.snapshots = Snapshots(server)
         self.experiments = Experiments(server)
         self.tries = Tries(server)
+        self.metrics = Metrics(server)
         self.heartbeats = Heartbeats(server)
         self._state = server.key("meta", "state")
 
@@ -123,6 +125,14 @@ class Store:
         packed = users.astype("<i8").tobytes()
         setting = ("SET", self.server.key("meta", "flagged"), packed)
         self.server.run([setting, ("HSET", self._state, "flagged", xxh3_64_hexdigest(packed))])
+
+    def memory(self) -> tuple[int, int]:
+        """The bytes that Redis uses, and may use, summed over its nodes."""
+        reports = self.server.info("memory").values()
+        used, limit = (
+            sum(int(r.get(name, 0)) for r in reports) for name in ("used_memory", "maxmemory")
+        )
+        return used, limit
 
     def sweeps(self) -> list[list[int]]:
         """The time, the tick and the cutoff of recent sweeps for what is idle."""

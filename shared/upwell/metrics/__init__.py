@@ -1,0 +1,1 @@
+"""What operators see: counters in Redis, summed over every process, and gauges."""

@@ -1,0 +1,57 @@
+"""Metrics, as operators read them."""
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.harness import consuming, event, eventually, visit
+from tests.running import serving
+from upwell.connection import connect
+from upwell.metrics.gauges import measured
+
+
+def scraped(api):
+    families = text_string_to_metric_families(api.get("/metrics").text)
+    return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
+
+
+def test_counters_add_up_over_processes(settings):
+    expected = {
+        ("upwell_events_total", "view"): 2,
+        ("upwell_events_total", "buy"): 1,
+        ("upwell_duplicates_total",): 2,
+        ("upwell_clicks_total",): 1,
+        ("upwell_rejects_total", "type"): 1,
+        ("upwell_rejects_total", "message"): 1,
+        ("upwell_requests_total", "users/recommendations", "200"): 2,
+        ("upwell_requests_total", "trending", "422"): 1,
+        ("upwell_lists_total", "trending"): 2,
+        ("upwell_fallbacks_total",): 1,
+        ("upwell_latency_seconds_count",): 3,
+        ("upwell_freshness_seconds_count",): 3,
+        ("upwell_processes", "serving"): 2,
+        ("upwell_coverage",): 1,
+    }
+    with consuming(settings) as connection, serving(settings) as one, serving(settings) as two:
+        connection.bus.publish(
+            "events", [(b"", b"{"), (b"", b'{"user_id": 1, "item_id": 1, "type": "x"}')]
+        )
+        events = [
+            *visit("u", "ab"),
+            *visit("u", "ab"),
+            event("v", "a", "buy", recommendation_id="r"),
+        ]
+        one.post("/v1/events?wait=true", json=events)
+        one.get("/v1/users/v/recommendations")
+        for path in ("users/new/recommendations", "trending", "trending?n=0"):
+            two.get(f"/v1/{path}")
+        eventually(lambda: expected.items() <= scraped(one).items(), 30)
+        assert (
+            sum(minute.get("events:view", 0) for minute in two.get("/v1/metrics").json()["minutes"])
+            == 2
+        )
+
+
+def test_lag_is_true_with_no_consumer(any_bus_settings):
+    with connect(any_bus_settings) as connection:
+        connection.bus.publish("events", [(b"u", b"{}")] * 7)
+        gauges = measured(connection)
+    assert (gauges["lag:events"], gauges["lag:items"], gauges["processes:consumer"]) == (7, 0, 0)
