@@ -53,5 +53,5 @@ def test_counters_add_up_over_processes(settings):
 def test_lag_is_true_with_no_consumer(any_bus_settings):
     with connect(any_bus_settings) as connection:
         connection.bus.publish("events", [(b"u", b"{}")] * 7)
-        gauges = measured(connection)
+        gauges = eventually(lambda: (found := measured(connection))["bus_up"] and found, 30)
     assert (gauges["lag:events"], gauges["lag:items"], gauges["processes:consumer"]) == (7, 0, 0)
