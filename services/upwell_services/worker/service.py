@@ -38,7 +38,7 @@ def work_once(connection: Connection) -> None:
     store = connection.store
     with store.lease("worker", _LEASE_SECONDS).awaited() as lease:
         failed = refresh(store, connection.settings, lease)
-        _wait_until_served(store)
+        _wait_until_served(store, published(connection.settings))
     if failed:
         raise UpwellError(f"Could not refresh {', '.join(failed)}; the log above says why.")
 
@@ -62,15 +62,15 @@ def _is_due(connection: Connection) -> bool:
     return bool(changed) and waited >= period
 
 
-def _wait_until_served(store: Store) -> None:
-    published = {
+def _wait_until_served(store: Store, names: list[str]) -> None:
+    versions = {
         (name, manifest.version)
         for name, manifest in store.snapshots.manifests().items()
-        if name in published(connection.settings)
+        if name in names
     }
     deadline = time.monotonic() + _SERVED_WITHIN_SECONDS
     while any(
-        published - set(process["models"].items()) for process in store.heartbeats.alive("serving")
+        versions - set(process["models"].items()) for process in store.heartbeats.alive("serving")
     ):
         if time.monotonic() > deadline:
             raise UpwellError(

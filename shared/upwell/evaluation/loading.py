@@ -7,14 +7,14 @@ import numpy as np
 
 from upwell.arrays import Items, first_equal
 from upwell.documents import current, merged
-from upwell.learning.eventlog import EventLog
+from upwell.learning.eventlog import EventLog, Extras
 from upwell.learning.records import add_segments, to_records
 from upwell.learning.segments import of_profile
 from upwell.messages import ID_FIELDS, Kind, MessageParser, now_ms
 from upwell.mirror.variants import products_of
 from upwell.settings import Settings
 from upwell.store.layout import RECORD
-from upwell.store.users import short_hashes
+from upwell.store.users import short_hash, short_hashes
 
 Batches = Iterable[list[bytes]]
 
@@ -39,12 +39,17 @@ def load(events: Batches, items: Batches, users: Batches, settings: Settings) ->
     item_ids.assign(list(catalogue))
     parser, count = MessageParser("events", settings), 0
     parts, owner_parts = [np.empty(0, RECORD)], [np.empty(0, np.int32)]
+    extras = Extras({short_hash(user): document for user, document in profiles.items()})
     for payloads in events:
         messages = list(map(parser.parse, payloads))
         positions, count = np.arange(count, count + len(messages)), count + len(messages)
         bus_times = np.full(len(messages), now_ms())
         arrivals = to_records(messages, positions, bus_times, item_ids.assign, type_ids.assign)
         add_segments(arrivals, messages, [profiles.get(user, b"") for user in arrivals.users])
+        for index in arrivals.notes:
+            if "tag" in (context := messages[index].get("context") or {}):
+                user = short_hash(arrivals.users[arrivals.owners[index]])
+                extras.note_tag(user, int(arrivals.records["identity"][index]), context)
         parts.append(arrivals.records)
         owner_parts.append(user_ids.assign(arrivals.users)[arrivals.owners])
 
@@ -56,7 +61,7 @@ def load(events: Batches, items: Batches, users: Batches, settings: Settings) ->
         records["item"]
     ]
     segments = np.array([of_profile(profiles.get(user, b"")) for user in user_ids], np.uint64)
-    log = EventLog.of(records, owners, short_hashes(list(user_ids)), segments)
+    log = EventLog.of(records, owners, short_hashes(list(user_ids)), segments, extras)
     return Loaded(log, list(item_ids), list(type_ids), list(catalogue.values()))
 
 

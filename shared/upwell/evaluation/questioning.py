@@ -17,7 +17,7 @@ from upwell.mirror.scene import Scene, model_from
 from upwell.pipeline import strategies
 from upwell.pipeline.stages import Ranked, Turn, leaving_out
 from upwell.settings import Settings
-from upwell.signals.registry import MODELS, PUBLISHED
+from upwell.signals.registry import ALL, METHODS, MODELS, published
 from upwell.store.layout import RATE
 
 Progress = Callable[[int, int], object]
@@ -77,6 +77,9 @@ class Rehearsal:
 
     def __init__(self, loaded: Loaded, settings: Settings, names: Sequence[str] = ()) -> None:
         self._loaded = loaded
+        asked = [name for name in names if name in (ALL, *METHODS)]
+        settings = settings.model_copy(update={"strategies": [*settings.strategies, *asked]})
+        names = () if ALL in names else names
         self._scene = scene = Scene(settings)
         self._replay = Replay(loaded.log, scene)
         self._times = loaded.log.column("time")
@@ -95,8 +98,8 @@ class Rehearsal:
         live = scene.signals.keys() - set(MODELS)
         self._needed = [
             name
-            for name in PUBLISHED
-            if name in self.names or not live.union(MODELS).issuperset(self.names)
+            for name in published(settings)
+            if name in self.names or not live.union(MODELS, METHODS).issuperset(self.names)
         ]
         scene.make_room(len(loaded.catalogue))
         scene.catalogue.update(enumerate(loaded.catalogue))

@@ -5,12 +5,13 @@ two are held near 0, so a situation with few examples borrows from the others.
 """
 
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
 from upwell.arrays import Array, Scores, kernel, long_kernel
 from upwell.learning.examples import Packed, restricted
-from upwell.pipeline.features import SITUATIONS, SOURCES
+from upwell.pipeline.features import SITUATIONS, source_named
 from upwell.signals.switch import blend, softmax, terms_of
 from upwell.signals.trending import AGE_COLUMN
 
@@ -20,11 +21,16 @@ _STEP = 0.04
 _SHARED_PENALTY, _OWN_PENALTY = 3.0, 30.0
 _MISS = 1e-3  # the chance credited when the answer was not a candidate
 _NEW_ITEMS = len(SITUATIONS) + 1  # the row of `parts` for them; row 0 is shared
-_COLUMN_BITS = np.repeat(range(len(SOURCES)), [source.width for source in SOURCES.values()])
+
+
+@cache
+def _column_bits(names: tuple[str, ...]) -> Array:
+    return np.repeat(range(len(names)), [source_named(name).width for name in names])
 
 
 @dataclass(frozen=True)
 class Blends:
+    names: tuple[str, ...]  # of the sources that were noted
     sources: int  # a bit for each source in use
     scales: Scores  # these and `spreads` cover every source
     spreads: Scores  # of each term; steps and penalties are in these units
@@ -32,8 +38,8 @@ class Blends:
     parts: Array  # float32 (2 + situations, terms)
 
     @classmethod
-    def untrained(cls, data: Packed, examples: Array) -> "Blends":
-        everything, rows = (1 << len(SOURCES)) - 1, np.arange(len(_COLUMN_BITS))
+    def untrained(cls, data: Packed, examples: Array, names: tuple[str, ...]) -> "Blends":
+        everything, rows = (1 << len(names)) - 1, np.arange(len(_column_bits(names)))
         drawn = [
             restricted(data, e, everything, rows) for e in examples[:: len(examples) // 500 + 1]
         ]
@@ -48,23 +54,23 @@ class Blends:
         spreads = np.maximum(centred.std(axis=1), 0.1).astype(np.float32)
         ages = [columns[AGE_COLUMN, answer] for columns, answer in drawn if answer >= 0]
         parts = np.zeros((_NEW_ITEMS + 1, len(spreads)), np.float32)
-        return cls(everything, scales, spreads, float(np.quantile(ages or [0], 0.25)), parts)
+        return cls(names, everything, scales, spreads, float(np.quantile(ages or [0], 0.25)), parts)
 
     def without(self, bit: int) -> "Blends":
         return replace(self, sources=self.sources & ~(1 << bit))
 
     def muted(self, bit: int) -> "Blends":
         """The source still proposes, but its columns count for nothing."""
-        return replace(self, parts=self.parts * (np.repeat(_COLUMN_BITS, 2) != bit))
+        return replace(self, parts=self.parts * (np.repeat(_column_bits(self.names), 2) != bit))
 
     @property
     def source_names(self) -> list[str]:
-        return [name for bit, name in enumerate(SOURCES) if self.sources >> bit & 1]
+        return [name for bit, name in enumerate(self.names) if self.sources >> bit & 1]
 
     @property
     def rows(self) -> Array:
         """The columns of the sources in use."""
-        return np.flatnonzero(self.sources >> _COLUMN_BITS & 1)
+        return np.flatnonzero(self.sources >> _column_bits(self.names) & 1)
 
     @property
     def terms(self) -> Array:

@@ -1,18 +1,34 @@
 """Many users' logs in memory, for training and replay."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 
 import numpy as np
 
 from upwell.arrays import Array, first_equal
+from upwell.documents import current
 from upwell.learning.taste import Weighting, interactions, own_weights
 from upwell.messages import Message
-from upwell.signals.base import Interactions, TrainingData
-from upwell.store.layout import IMPRESSION
+from upwell.signals.base import Interactions, Tagging, TrainingData
+from upwell.store.layout import IMPRESSION, NOTED
 
 Catalogue = Callable[[], Iterable[tuple[int, Message]]]
+
+_LONGEST_TAG = 40
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What records do not hold, by the user's short hash."""
+
+    profiles: dict[int, bytes] = field(default_factory=dict)  # only if a method is enabled
+    tags: dict[tuple[int, int], str] = field(default_factory=dict)  # and by the event's identity
+
+    def note_tag(self, user: int, identity: int, context: Mapping[str, object] | None) -> None:
+        tag = (context or {}).get("tag")
+        if isinstance(tag, str | int) and 0 < len(str(tag)) <= _LONGEST_TAG:
+            self.tags[user, identity] = str(tag)
 
 
 @dataclass(frozen=True)
@@ -25,9 +41,17 @@ class EventLog:
     owners: Array  # by event: its user
     hashes: Array  # by user: the short hash
     segments: Array  # by user: those of the profile
+    extras: Extras
 
     @classmethod
-    def of(cls, records: Array, owners: Array, hashes: Array, segments: Array) -> "EventLog":
+    def of(
+        cls,
+        records: Array,
+        owners: Array,
+        hashes: Array,
+        segments: Array,
+        extras: Extras | None = None,
+    ) -> "EventLog":
         """From records in any order. Users are renumbered by their first event."""
         order = np.lexsort((records["tick"], records["time"]))
         first = first_equal(owners[order].astype(np.int64))
@@ -38,7 +62,9 @@ class EventLog:
         starts = np.append(0, np.bincount(owners).cumsum())
         records = records.take(order[by_user])
         records["tick"] = by_user + 1  # what the clock would say, had no event been late
-        return cls(records, starts, places, owners, hashes[users], segments[users])
+        return cls(
+            records, starts, places, owners, hashes[users], segments[users], extras or Extras()
+        )
 
     def __len__(self) -> int:
         return len(self.places)
@@ -47,12 +73,16 @@ class EventLog:
         if (start, end) == (0, len(self)):
             return self
         records = self.records.take(self.places[start:end])
-        return EventLog.of(records, self.owners[start:end], self.hashes, self.segments)
+        return EventLog.of(records, self.owners[start:end], self.hashes, self.segments, self.extras)
 
     def without(self, users: Array) -> "EventLog":
         kept = ~np.isin(self.owners, users)
         return EventLog.of(
-            self.records.take(self.places[kept]), self.owners[kept], self.hashes, self.segments
+            self.records.take(self.places[kept]),
+            self.owners[kept],
+            self.hashes,
+            self.segments,
+            self.extras,
         )
 
     def column(self, name: str) -> Array:
@@ -88,6 +118,7 @@ class EventLog:
 
         *matrix, ticks = interactions(self.records, starts, ends, *weighting)
         ages = (ticks.max(initial=0) - np.maximum(ticks, 0)).astype(np.float32)
+        users = self.owners[ticks[matrix[0][:-1]] - 1]  # by row: one with no taste has none
         return TrainingData(
             item_count,
             Interactions(*matrix),
@@ -95,4 +126,25 @@ class EventLog:
             ages,
             cache(partial(self.part, 0, end)),
             weighting,
+            cache(partial(self._taggings, end, users)),
+            cache(partial(self._people, users)),
         )
+
+    def profile(self, user: int) -> bytes:
+        return self.extras.profiles.get(int(self.hashes[user]), b"")
+
+    def _people(self, users: Array) -> list[tuple[int, Message]]:
+        return [(int(self.hashes[user]), current(self.profile(user))) for user in users]
+
+    def _taggings(self, end: int, with_rows: Array) -> list[Tagging]:
+        if not (tags := self.extras.tags):
+            return []
+        rows = np.full(len(self.hashes), -1)
+        rows[with_rows] = np.arange(len(with_rows))
+        noted = np.flatnonzero(self.column("flags")[:end] & NOTED)
+        users, records = self.owners[noted], self.records[self.places[noted]]
+        keys = zip(self.hashes[users].tolist(), records["identity"].tolist(), strict=True)
+        found = zip(
+            rows[users].tolist(), records["item"].tolist(), map(tags.get, keys), strict=True
+        )
+        return [Tagging(user, item, tag) for user, item, tag in found if tag and user >= 0]

@@ -1,6 +1,6 @@
 """Replays recent traffic and notes, before each sampled event, what the sources said."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +9,10 @@ from upwell.arrays import Array, Arrays, kernel, numbered
 from upwell.learning.eventlog import EventLog
 from upwell.learning.replay import Replay
 from upwell.mirror.scene import Scene
-from upwell.pipeline.features import SOURCES, facts_of, gathered, situation_of
+from upwell.pipeline.features import facts_of, gathered, situation_of, source_named
 from upwell.pipeline.stages import Turn, leaving_out
 from upwell.signals.base import TrainingData
-from upwell.signals.registry import model_module
+from upwell.signals.registry import METHODS, model_module
 
 _WINDOW_SHARE = 0.4  # of the log, so that the rest has warmed the counts and the models
 _WINDOW_EVENTS = 200_000
@@ -35,12 +35,13 @@ class Packed(NamedTuple):
 
 
 class Notebook:
-    def __init__(self) -> None:
+    def __init__(self, sources: Sequence[str]) -> None:
+        self._sources = list(map(source_named, sources))
         self._columns, self._proposers = bytearray(), bytearray()
         self._notes: list[tuple[int, int, int, Array]] = []
 
     def note(self, turn: Turn, answer: int) -> None:
-        candidates, columns, proposals = gathered(turn, list(SOURCES.values()))
+        candidates, columns, proposals = gathered(turn, self._sources)
         bits = np.repeat(1 << np.arange(len(proposals)), list(map(len, proposals)))
         proposers = np.bincount(numbered(np.concatenate(proposals)), bits)
         self._proposers += proposers.astype(np.int64).tobytes()
@@ -93,13 +94,15 @@ def turns(
     known[[item for item, _ in data.catalogue()]] = True
     scene.make_room(len(known))
     previous: dict[str, Arrays | None] = {}
+    methods = [n for n in scene.methods if METHODS[n].from_events and not METHODS[n].live]
+    refitted = [*_LEARNED_FROM_EVENTS, *(["content"] if data.tags() else []), *methods]
     for stretch in np.array_split(questions, _REFITS):
-        past = log.training_data(int(stretch[0]), scene.weighting, data.item_count, tuple)
-        for name in _LEARNED_FROM_EVENTS:
+        past = log.training_data(int(stretch[0]), scene.weighting, data.item_count, data.catalogue)
+        for name in refitted:
             module = model_module(name)
             previous[name] = arrays = module.fit(past, scene.settings, previous.get(name))
             if arrays is not None:
-                scene.signals[name] = module.Model(arrays)
+                scene.install(name, module.Model(arrays))
         for question in stretch.tolist():
             known[replay.items[replay.position : question]] = True
             replay.learn_until(question)

@@ -21,7 +21,7 @@ from upwell.store.layout import NOTED, RECORD, Runs
 from upwell.store.lease import Lease
 from upwell.store.logs import History
 from upwell.store.store import Store
-from upwell.store.users import short_hashes
+from upwell.store.users import short_hash, short_hashes
 
 log = logging.getLogger(__name__)
 
@@ -72,17 +72,17 @@ def messages_seen(store: Store) -> dict[str, int]:
 def stored_log(store: Store, limit: int, *, with_profiles: bool = False) -> EventLog:
     """The logs of the most recently active users, up to about `limit` events."""
     logs, hashes, segments, extras = [], [], [], Extras()
-    for page in store.logs.scan(with_notes=True):
+    for page in store.logs.scan(with_notes=False):
         users = [history.user for history in page]
         logs += [history.log for history in page]
         hashes.append(short_hashes(users))
         profiles = store.profiles.read(users)
         segments += [of_profile(document) if document else 0 for document in profiles]
-        for user, history, document in zip(hashes[-1].tolist(), page, profiles, strict=True):
-            if document and with_profiles:
-                extras.profiles[user] = document
+        if with_profiles:
+            extras.profiles.update(zip(hashes[-1].tolist(), profiles, strict=True))
+        for history in store.logs.histories(_with_context(page)):
             if b'"tag":' in history.notes:
-                _note_tags(extras, user, history)
+                _note_tags(extras, history)
         if (limit := limit - sum(len(history.log) for history in page) // RECORD.itemsize) <= 0:
             break
     records, starts = Runs.of(logs, RECORD)
@@ -93,8 +93,15 @@ def stored_log(store: Store, limit: int, *, with_profiles: bool = False) -> Even
     )
 
 
-def _note_tags(extras: Extras, user: int, history: History) -> None:
-    records = np.frombuffer(history.log, RECORD)
+def _with_context(page: list[History]) -> list[str]:
+    """Only these users' notes can hold a tag, so the others' are not fetched."""
+    records, starts = Runs.of([history.log for history in page], RECORD)
+    found = np.flatnonzero((records["flags"] & NOTED > 0) & (records["segments"] > 0))
+    return [page[at - 1].user for at in np.unique(starts.searchsorted(found, "right"))]
+
+
+def _note_tags(extras: Extras, history: History) -> None:
+    records, user = np.frombuffer(history.log, RECORD), short_hash(history.user)
     identities = records["identity"][records["flags"] & NOTED > 0].tolist()
-    for identity, note in zip(identities, history.notes.splitlines(), strict=False):
+    for identity, note in zip(identities, history.notes.splitlines(), strict=True):
         extras.note_tag(user, identity, orjson.loads(note).get("context"))

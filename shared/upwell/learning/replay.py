@@ -35,7 +35,9 @@ class Replay:
         log, user = self.log, self.log.owners[self.position]
         history = log.history(self.position)
         segments = 0 if len(history) else int(log.segments[user])
-        return subject_of(self.scene, history, int(log.hashes[user]), segments)
+        return subject_of(
+            self.scene, history, int(log.hashes[user]), segments, profile=log.profile(user)
+        )
 
     def _append(self, links: Array) -> None:
         held, limit, overgrown = self.scene.rows, rows.ROW_LIMIT * PAIR.itemsize, []

@@ -10,7 +10,7 @@ from upwell.learning.taste import Weighting
 from upwell.learning.tuning import learn_switch
 from upwell.mirror.scene import Scene, model_from
 from upwell.settings import Settings
-from upwell.signals.registry import PUBLISHED, SWITCH, model_module
+from upwell.signals.registry import METHODS, NOTHING, SWITCH, is_nothing, model_module, published
 
 log = logging.getLogger(__name__)
 
@@ -22,19 +22,23 @@ def fitted(
     catalogue: Catalogue,
     settings: Settings,
     last: Callable[[str], Arrays | None],
-    names: Sequence[str] = PUBLISHED,
+    names: Sequence[str] | None = None,
 ) -> Iterator[tuple[str, Arrays | Exception]]:
     """Each model that has something to learn, or why it failed. `last` gives the one in service."""
     data = events.training_data(len(events), weighting, item_count, catalogue)
-    for name in names:
+    for name in published(settings) if names is None else names:
         started, result = time.monotonic(), None
         try:
             if name != SWITCH:
-                result = model_module(name).fit(data, settings, last(name))
+                previous = last(name)
+                previous = None if previous and is_nothing(previous) else previous
+                result = model_module(name).fit(data, settings, previous)
+                result = NOTHING if result is None and name in METHODS else result
             elif settings.learn_switch:
                 scene = Scene(settings)
                 scene.weighting = weighting
-                for needed in ("content", SWITCH):
+                standing = [own for own in scene.methods if not METHODS[own].from_events]
+                for needed in ("content", *standing, SWITCH):
                     if arrays := last(needed):
                         scene.install(needed, model_from(needed, arrays))
                 result = learn_switch(events, scene, data)

@@ -43,7 +43,8 @@ def learn_switch(log: EventLog, scene: Scene, data: TrainingData) -> Arrays:
     earlier = int(len(questions) * (1 - _HELD_BACK))
     later = np.arange(earlier, len(questions))
     scored = set(later[:: len(later) // _SCORED + 1].tolist())
-    notebook, gains = Notebook(), defaultdict[str, dict[int, float]](dict)
+    sources = (*SOURCES, *scene.methods)
+    notebook, gains = Notebook(sources), defaultdict[str, dict[int, float]](dict)
     for number, (turn, answer) in enumerate(examples.turns(log, scene, questions, data)):
         notebook.note(turn, answer)
         if number >= earlier:
@@ -52,7 +53,7 @@ def learn_switch(log: EventLog, scene: Scene, data: TrainingData) -> Arrays:
                 gains[name][number] = _gain(turn, name, answer)
 
     packed = notebook.packed(weights)
-    arrays, learned = _fit(packed, np.arange(earlier))
+    arrays, learned = _fit(packed, np.arange(earlier), sources)
     gains["new"] = _gains_of(Switch(arrays), learned, packed, later)
     new, current = (_mean(gains[name], later, weights) for name in ("new", strategies.AUTO))
     if goes_live := new >= current:
@@ -69,9 +70,9 @@ def learn_switch(log: EventLog, scene: Scene, data: TrainingData) -> Arrays:
     return (arrays if goes_live else serving.arrays) | {"report": as_bytes(report)}
 
 
-def _fit(data: Packed, earlier: Array) -> tuple[Arrays, Blends]:
+def _fit(data: Packed, earlier: Array, sources: tuple[str, ...]) -> tuple[Arrays, Blends]:
     training, validation = earlier[earlier % 5 > 0], earlier[earlier % 5 == 0]
-    blends = Blends.untrained(data, training).trained(data, training, _EPOCHS)
+    blends = Blends.untrained(data, training, sources).trained(data, training, _EPOCHS)
     blends = _pruned(blends, data, training, validation)
     blends = blends.trained(data, earlier, _EPOCHS // 2, _REFIT_STEP)
     arrays = {
@@ -90,7 +91,7 @@ def _pruned(blends: Blends, data: Packed, training: Array, validation: Array) ->
         return float(candidate.log_chances(data, validation).mean())
 
     best = quality(blends)
-    alone = {bit: quality(blends.without(bit)) for bit in range(1, len(SOURCES))}
+    alone = {bit: quality(blends.without(bit)) for bit in range(1, len(blends.names))}
     for bit in sorted(alone, key=alone.__getitem__, reverse=True):
         candidate = blends.without(bit)
         if (reached := quality(candidate)) < best - _WORTH_KEEPING:
@@ -135,7 +136,7 @@ def _described(blends: Blends, data: Packed, arrays: Arrays) -> dict[str, Any]:
         sample, reliance = own[:: len(own) // 400 + 1], {}
         if len(own):
             whole = blends.log_chances(data, sample).mean()
-            for bit, source in enumerate(SOURCES):
+            for bit, source in enumerate(blends.names):
                 if source in blends.source_names:
                     reliance[source] = max(
                         0.0, whole - blends.muted(bit).log_chances(data, sample).mean()
@@ -145,7 +146,7 @@ def _described(blends: Blends, data: Packed, arrays: Arrays) -> dict[str, Any]:
         situations[name] = {"examples": len(own), "reliance": shares}
     return {
         "sources": blends.source_names,
-        "dropped": [name for name in SOURCES if name not in blends.source_names],
+        "dropped": [name for name in blends.names if name not in blends.source_names],
         "trees": len(arrays["splits"]),
         "new_item_age": int(blends.new_age),
         "situations": situations,

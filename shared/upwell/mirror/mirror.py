@@ -15,7 +15,7 @@ from upwell.mirror.scene import Scene, model_from
 from upwell.settings import Settings
 from upwell.signals import content
 from upwell.signals.base import exercise
-from upwell.signals.registry import MODELS, PUBLISHED
+from upwell.signals.registry import SWITCH, published
 from upwell.store.snapshots import Manifest
 from upwell.store.store import State, Store
 
@@ -85,11 +85,12 @@ class Mirror:
     def load_new_models(self, store: Store | None = None) -> list[LoadedModel]:
         """The slow half of a model swap, which may use a more patient connection."""
         store, loaded = store or self.store, []
+        wanted = published(self.settings)
         for name, manifest in store.snapshots.manifests().items():
-            is_new = name in PUBLISHED and self.versions.get(name) != manifest.version
+            is_new = name in wanted and self.versions.get(name) != manifest.version
             if is_new and store.items.holds(manifest.items_mark.encode()):
                 model = model_from(name, store.snapshots.load(manifest))
-                if name in MODELS:
+                if name != SWITCH and model is not None:
                     exercise(model, np.linspace(0, self.scene.catalogue.count, 500, dtype=np.int32))
                 loaded.append(LoadedModel(name, manifest, model))
         return loaded

@@ -15,7 +15,7 @@ from upwell.mirror.popularity import FIRST_TIME, Popularity
 from upwell.settings import Settings
 from upwell.signals import content, cooccurrence, personal, segment, sessions, trending
 from upwell.signals.base import Signal
-from upwell.signals.registry import SWITCH, model_module
+from upwell.signals.registry import METHODS, SWITCH, enabled, is_nothing, live_module, model_module
 from upwell.signals.switch import Switch
 
 ReadRows = Callable[[Sequence[int]], list[bytes]]
@@ -25,6 +25,9 @@ _VARIANTS_READ = 8  # the most popular of a product
 
 
 def model_from(name: str, arrays: Arrays) -> Any:
+    """None for a method that had nothing to learn from."""
+    if is_nothing(arrays):
+        return None
     return Switch(arrays) if name == SWITCH else model_module(name).Model(arrays)
 
 
@@ -32,7 +35,7 @@ class Scene:
     def __init__(self, settings: Settings, read_rows: ReadRows | None = None) -> None:
         self._read_rows = read_rows
         self.offline = False  # Redis is not to be asked
-        self.settings = settings
+        self._settings = settings
         self.catalogue = self.blank_catalogue()
         self.weighting = Weighting.of(settings, [], b"")
         self.rows: dict[int, bytes] = defaultdict(bytes)  # live, only those that requests need
@@ -45,6 +48,19 @@ class Scene:
         self.newcomers = Newcomers()
         self.switch = Switch({})
         self.use(Popularity())
+        self.lacking: set[str] = set()  # the methods that found nothing to work from
+        self.settings = settings
+
+    @property
+    def settings(self) -> Settings:
+        return self._settings
+
+    @settings.setter
+    def settings(self, settings: Settings) -> None:
+        self._settings, self.methods = settings, enabled(settings)
+        for name in self.methods:
+            if METHODS[name].live:
+                self.install(name, live_module(name).signal(self))
 
     def blank_catalogue(self) -> Catalogue:
         return Catalogue(self._first_acts, declared_only=self.settings.require_catalogue)
@@ -86,6 +102,9 @@ class Scene:
     def install(self, name: str, model: Any) -> None:
         if name == SWITCH:
             self.switch = model
+        elif model is None:
+            self.signals.pop(name, None)
+            self.lacking.add(name)
         else:
             self.signals[name] = model
             self.content = model if name == "content" else self.content

@@ -1,6 +1,7 @@
 """What the learned switch sees: candidates from many sources, and each source's view of them."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from upwell.pipeline.subject import LAST, LONG, RECENT, VISIT, Subject
 from upwell.signals import cooccurrence, segment, sessions, trending
 
 _LONG_HISTORY = 5
+_METHOD_PROPOSALS = 15
 
 
 class Source(NamedTuple):
@@ -27,7 +29,7 @@ class Source(NamedTuple):
 
     @property
     def personal(self) -> bool:
-        return self.signal not in ("trending", "hot", "segment")
+        return self.signal not in ("trending", "hot", "segment", "random", "newest", "bias")
 
 
 SOURCES = {
@@ -54,6 +56,12 @@ class Features(NamedTuple):
     candidates: Items
     columns: Array  # float32 (columns, candidates)
     proposals: list[Items]  # by source
+
+
+@cache
+def source_named(name: str) -> Source:
+    """Any other name is a method's. One that is no longer enabled says nothing."""
+    return SOURCES.get(name) or Source(name, LONG, _METHOD_PROPOSALS)
 
 
 def situation_of(subject: Subject) -> int:

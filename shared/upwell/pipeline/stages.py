@@ -9,11 +9,12 @@ import numpy as np
 
 from upwell.arrays import Array, Items, Mask, Scores, best, distinct, kernel
 from upwell.mirror.scene import Scene
-from upwell.pipeline.subject import NO_ITEMS, RECENT, VISIT, Subject
+from upwell.pipeline.subject import LONG, NO_ITEMS, RECENT, VISIT, Subject
+from upwell.signals.registry import METHODS
 
 _SPARE_CANDIDATES = 20
 _FILLER_SHARE = 1e-4
-_OWN_VIEWS = {"session-knn": VISIT, "just-after": VISIT}
+_OWN_VIEWS = {"session-knn": VISIT, "just-after": VISIT} | dict.fromkeys(METHODS, LONG)
 
 
 class Ranked(NamedTuple):

@@ -8,11 +8,11 @@ import numpy as np
 from upwell.arrays import Array
 from upwell.errors import InvalidInputError, NotReadyError, UpwellError
 from upwell.mirror.scene import Scene
-from upwell.pipeline.features import SITUATIONS, SOURCES, facts_of, gathered, situation_of
+from upwell.pipeline.features import SITUATIONS, facts_of, gathered, situation_of, source_named
 from upwell.pipeline.rules import by_rules
 from upwell.pipeline.stages import Ranked, Turn, blended, selected
 from upwell.settings import MetaLevel, Mixed, Settings, Switching, Weighted
-from upwell.signals.registry import MODELS
+from upwell.signals.registry import ALL, METHODS, MODELS, placed
 
 AUTO, RULES, BLEND = "auto", "rule-based", "blend"
 ALTERNATIVES, WINDOW = "alternatives", "window"
@@ -24,23 +24,37 @@ _LISTENING_SLOT = 9
 def readiness(scene: Scene) -> dict[str, bool]:
     """Every name that `strategy` takes, and whether it can serve."""
     ready = [*scene.signals.keys() - {WINDOW}, AUTO, RULES, ALTERNATIVES, *scene.settings.hybrids]
-    return dict.fromkeys(MODELS, False) | dict.fromkeys(ready, True) | {BLEND: _is_learned(scene)}
+    fitted = dict.fromkeys([*MODELS, *scene.methods], False)
+    return fitted | dict.fromkeys(ready, True) | {BLEND: _is_learned(scene)}
 
 
 def check(scene: Scene, name: str) -> None:
     known = readiness(scene)
+    if name in METHODS and name not in known:
+        raise NotReadyError(f"{name} is not enabled: add it to the `strategies` setting")
     if name not in known:
         raise InvalidInputError("strategy", f"must be one of {', '.join(sorted(known))}")
     if name == BLEND and not known[name]:
         verdict = scene.switch.report.get("verdict", "the worker has not run")
         raise NotReadyError(f"no learned switch serves: {verdict}")
+    if name in scene.lacking and not known[name]:
+        raise NotReadyError(f"{name} is not ready: it needs {METHODS[name].needs}")
+    if name in METHODS and not known[name]:
+        raise NotReadyError(f"{name} has no model yet: no worker has run with it enabled")
     if not known[name]:
         raise NotReadyError(f"{name} has no model yet: the worker fits one once there are events")
 
 
+def check_enabled(settings: Settings) -> None:
+    for name in sorted(set(settings.strategies) - {ALL, *METHODS, *MODELS}):
+        raise UpwellError(
+            f"Bad settings. strategies: {name!r} is not one of {', '.join([ALL, *METHODS])}"
+        )
+
+
 def check_settings(scene: Scene, settings: Settings) -> None:
     """Refuse strategies that name nothing, or themselves, before any request meets them."""
-    hybrids, signals = settings.hybrids, {*scene.signals.keys() - {WINDOW}, *MODELS}
+    hybrids, signals = settings.hybrids, {*scene.signals.keys() - {WINDOW}, *MODELS, *METHODS}
     built_in = {*signals, AUTO, RULES, BLEND, ALTERNATIVES}
 
     def visit(name: str, path: tuple[str, ...]) -> None:
@@ -57,13 +71,8 @@ def check_settings(scene: Scene, settings: Settings) -> None:
             for part in hybrid.parts():
                 visit(part, (*path, name))
 
-    variants = [
-        v.options
-        for experiment in settings.experiments.values()
-        for v in experiment.variants.values()
-    ]
-    chosen = [placement.strategy for placement in (*settings.scenarios.values(), *variants)]
-    for name in (settings.strategy, *hybrids, *filter(None, chosen)):
+    check_enabled(settings)
+    for name in (*placed(settings), *hybrids):
         visit(name, ())
 
 
@@ -100,7 +109,7 @@ def _is_learned(scene: Scene) -> bool:
 
 def _learned(turn: Turn) -> Ranked:
     switch, situation = turn.scene.switch, situation_of(turn.subject)
-    sources = [SOURCES[name] for name in switch.sources]
+    sources = [source_named(name) for name in switch.sources]
     candidates, columns, _ = gathered(turn, sources)
     chances = switch.chances(situation, facts_of(turn.subject), columns)
 
@@ -136,7 +145,7 @@ def _switching(turn: Turn, hybrid: Switching) -> Ranked:
     for rule in hybrid.rules:
         too_long = rule.max_history is not None and subject.liked > rule.max_history
         fits = rule.min_history <= subject.liked and rule.in_visit in (None, subject.in_visit)
-        is_signal = rule.use in turn.scene.signals or rule.use in MODELS
+        is_signal = rule.use in turn.scene.signals or rule.use in (*MODELS, *METHODS)
         if fits and not too_long and (not is_signal or turn.knows(rule.use)):
             return rank(turn, rule.use)
     return rank(turn, "trending")

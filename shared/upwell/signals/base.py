@@ -1,6 +1,6 @@
 """What a signal is, and what a model learns from."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
@@ -57,6 +57,22 @@ class Detailed(Protocol):
         """float32 (details, items)."""
 
 
+@runtime_checkable
+class Rater(Protocol):
+    """A signal that also predicts ratings."""
+
+    def predict(self, person: Person, items: Items) -> Scores:
+        """A rating for each item, on the scale of `person.weighting`."""
+
+
+class Tagging(NamedTuple):
+    """A tag that a user applied to an item, as the `tag` of an event's context."""
+
+    user: int  # a row of the interactions
+    item: int
+    tag: str
+
+
 class Interactions(NamedTuple):
     """Users by items in CSR form: each user's signed weight for each distinct item, never 0."""
 
@@ -73,6 +89,9 @@ class TrainingData:
     ages: Scores | None = None  # of each interaction, in ticks
     log: Callable[[], "EventLog"] | None = None  # the events behind the interactions
     weighting: "Weighting | None" = None
+    tags: Callable[[], Sequence[Tagging]] = tuple
+    # By row of the interactions, each user's short hash and profile fields.
+    people: Callable[[], Sequence[tuple[int, Message]]] = tuple
 
 
 def exercise(signal: Signal, items: Items) -> None:

@@ -1,16 +1,62 @@
-"""The models that the worker fits. Each is a module here, with `fit` and `Model`."""
+"""The models that the worker fits. Each is a module here, with `fit` and `Model`.
+
+`MODELS` are always fitted. One of `METHODS` is imported and fitted only where it is enabled.
+"""
 
 import importlib
 from collections.abc import Callable
-from typing import Protocol, cast
+from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
+
+import numpy as np
 
 from upwell.arrays import Arrays
 from upwell.settings import Settings
 from upwell.signals.base import Signal, TrainingData
 
+if TYPE_CHECKING:
+    from upwell.mirror.scene import Scene
+
+
+class Method(NamedTuple):
+    needs: str = "events"  # what is missing, if `fit` finds nothing to learn
+    rates: bool = False  # its model is also a `Rater`
+    from_events: bool = True  # so a replay must fit it again, from the past alone
+    live: bool = False  # it learns nothing: its module has `signal(scene)` in place of `fit`
+
+
+_TEXT = "items with text, categories, tags or attributes"
+
+METHODS = {
+    "random": Method(live=True),
+    "newest": Method(live=True),
+    "rules": Method("rules in methods.rules", live=True),
+    "bias": Method("ratings", rates=True),
+    "item-knn": Method(rates=True),
+    "user-knn": Method(rates=True),
+    "knn-fusion": Method(rates=True),
+    "svd": Method(),
+    "biased-mf": Method("ratings", rates=True),
+    "svdpp": Method("ratings", rates=True),
+    "bpr": Method(),
+    "fm": Method(rates=True),
+    "tensor": Method(),
+    "rbm": Method(rates=True),
+    "rating-blend": Method("ratings", rates=True),
+    "lsi": Method(_TEXT, from_events=False),
+    "topics": Method(_TEXT, from_events=False),
+    "profile": Method(_TEXT, from_events=False),
+    "embedding": Method("items with vectors", from_events=False),
+    "content-boosted": Method(f"events, and {_TEXT}"),
+    "bayes": Method("events of users who have attributes"),
+    "demographic": Method("events of users who have attributes"),
+    "cluster": Method(),
+    "social": Method("events of users whom others follow"),
+}
+ALL = "all"
 MODELS = ("als", "ease", "content")
 SWITCH = "switch"
-PUBLISHED = (*MODELS, SWITCH)
+# Published for a method that found nothing to learn, so that serving can say so.
+NOTHING: Arrays = {"nothing": np.zeros(1, np.uint8)}
 
 
 class ModelModule(Protocol):
@@ -20,5 +66,37 @@ class ModelModule(Protocol):
         """None if there is nothing to learn yet."""
 
 
+class LiveModule(Protocol):
+    def signal(self, scene: "Scene") -> Signal | None:
+        """None if the settings give it nothing to do."""
+
+
 def model_module(name: str) -> ModelModule:
     return cast(ModelModule, importlib.import_module(f"upwell.signals.{name.replace('-', '_')}"))
+
+
+def live_module(name: str) -> LiveModule:
+    return cast(LiveModule, model_module(name))
+
+
+def is_nothing(arrays: Arrays) -> bool:
+    return arrays.keys() == NOTHING.keys()
+
+
+def placed(settings: Settings) -> list[str]:
+    """The strategies that the default, the scenarios and the experiments name."""
+    variants = [v.options for each in settings.experiments.values() for v in each.variants.values()]
+    chosen = [placement.strategy for placement in (*settings.scenarios.values(), *variants)]
+    return [settings.strategy, *filter(None, chosen)]
+
+
+def enabled(settings: Settings) -> list[str]:
+    """The methods that the settings name anywhere."""
+    named = {*settings.strategies, *placed(settings)}
+    named.update(part for hybrid in settings.hybrids.values() for part in hybrid.parts())
+    return [name for name in METHODS if name in named or ALL in settings.strategies]
+
+
+def published(settings: Settings) -> list[str]:
+    """What the worker fits, in order."""
+    return [*MODELS, *(name for name in enabled(settings) if not METHODS[name].live), SWITCH]
