@@ -145,6 +145,8 @@ def test_a_publishable_key_serves_visitors_and_reaches_no_account(settings):
             api.post("/v1/events", json=event("new", "x")),
             api.post("/v1/users/ann/merge", json={"from": "v"}),
             api.get("/v1/users/v/export"),
+            api.get("/v1/trending?fields=title,cost"),
+            api.get('/v1/trending?filter={"cost":{"lt":5}}'),
             api.delete("/v1/users/v"),
             api.get("/v1/trending", headers={"Origin": "https://other.test"}),
         ]

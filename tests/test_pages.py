@@ -82,7 +82,7 @@ def plainly(given_filter, attributes):
         wanted = set(operand) if isinstance(operand, list) else {operand}
         shared = wanted & set(own)
         return bool(own) and (
-            shared == wanted if name == "all" else bool(shared) == (name in ("eq", "in"))
+            shared == wanted != set() if name == "all" else bool(shared) == (name in ("eq", "in"))
         )
 
     def holds(key, wanted):
@@ -150,6 +150,7 @@ def test_filters_relative_to_the_user_the_anchor_and_the_context(shop):
         ({"filter": {"published_at": {"gt": "soon"}}}, "RFC 3339"),
         ({"filter": '{"not":' * 9 + "{}" + "}" * 9}, "nested 8 deep"),
         ({"max_per": {"brnad": 1}}, "did you mean 'brand'"),
+        ({"filter": {"price": {"lt": "5"}}}, "holds numbers"),
         ({"cursor": "abc"}, "next_cursor"),
         ({"scenario": "hmoe"}, "must be one of"),
         ({"window": "90d"}, "31 days"),
@@ -165,6 +166,7 @@ def test_a_mistake_in_a_query_is_named(app, options, cause):
 
 def test_boost_bury_pin_and_promote(shop):
     plain = numbers(shop)
+    assert numbers(shop, bury={"item_id": f"i{plain[0]}"})[0] == plain[1]
     assert set(numbers(shop, boost=[{"filter": {"rare": True}, "factor": 1e6}], n=4)) == {
         7,
         107,
@@ -216,13 +218,17 @@ def test_candidates_are_ranked_and_strangers_come_last(shop):
 
 def test_repeats_by_scenario(make_app):
     app = make_app(
-        scenarios={"shop": {"leave_out": "bought", "filter": {"price": {"lt": 9}}, "n": 2}}
+        scenarios={
+            "teas": {"category": "tea"},
+            "shop": {"leave_out": "bought", "filter": {"price": {"lt": 9}}, "n": 2},
+        }
     )
     app.send([product(n) for n in (1, 2, 3, 50)], "items")
     app.send([event("me", "i1", "buy"), event("me", "i2", minute=5)])
     assert sorted(numbers(app)) == [3, 50]
     assert sorted(numbers(app, scenario="shop")) == [2, 3]
     assert numbers(app, scenario="shop", filter={"price": {"gt": 2}}, n=5) == [3]
+    assert numbers(app, scenario="teas", category="tool") == []
     assert numbers(app, scenario="again", n=2) == [1, 2]
 
 

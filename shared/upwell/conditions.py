@@ -66,12 +66,10 @@ def tests_in(condition: Condition) -> Iterator[Test]:
             yield from tests_in(part)
 
 
-def resolved(condition: Condition, look_up: Callable[[Reference], tuple[Any, ...]]) -> Condition:
+def resolved(condition: Condition, values: Callable[[Test], tuple[Any, ...]]) -> Condition:
     if isinstance(condition, Group):
-        return Group(condition.joiner, tuple(resolved(part, look_up) for part in condition.parts))
-    if isinstance(condition.values, Reference):
-        return Test(condition.field, condition.operator, look_up(condition.values))
-    return condition
+        return Group(condition.joiner, tuple(resolved(part, values) for part in condition.parts))
+    return Test(condition.field, condition.operator, values(condition))
 
 
 def parsed(source: Any) -> Condition:

@@ -15,7 +15,7 @@ from pydantic import (
 from pydantic_core import from_json
 from typing_extensions import TypedDict
 
-from upwell.conditions import Condition, Group, parsed
+from upwell.conditions import Condition, Group, Test, all_of, parsed
 from upwell.messages import Id, OptionalId, Scalar, first_problem
 
 MAX_LIST_LENGTH = 1000
@@ -199,6 +199,15 @@ def overlaid(under: Scenario, over: Model) -> Model:
             changes[name] = value + own
         elif value and name in ("filter", "bury"):
             changes[name] = Group("and" if name == "filter" else "or", (value, own))
+        elif value and name == "max_age":
+            changes[name] = min(value, own)
+        elif value and name == "max_per":
+            changes[name] = own | {
+                field: min(cap, own.get(field, cap)) for field, cap in value.items()
+            }
+    if under.category and getattr(over, "category", None):
+        within = Test("categories", "in", tuple(under.category))
+        changes["filter"] = all_of(changes.get("filter") or getattr(over, "filter", None), within)
     return over.model_copy(update=changes)
 
 

@@ -217,6 +217,10 @@ class Settings(BaseSettings):
     read_keys: _Keys = []
     write_keys: _Keys = []
     publishable_keys: _Keys = []
+    publishable_fields: Annotated[list[str], NoDecode, _Commas] = [
+        *("item_id", "title", "description", "categories", "tags", "url", "image_url"),
+        *("published_at", "price", "brand"),
+    ]
     cors_origins: Annotated[list[str], NoDecode, _Commas] = []
     wait_seconds: float = Field(default=10.0, gt=0)
     deadline_seconds: float = Field(default=0.25, gt=0)
@@ -235,6 +239,7 @@ class Settings(BaseSettings):
     als: AlsSettings = AlsSettings()
 
     strategy: str = "auto"
+    strategies: Annotated[list[str], NoDecode, _Commas] = []  # methods to enable, or "all"
     hybrids: dict[str, Hybrid] = HYBRIDS
     scenarios: dict[str, Scenario] = SCENARIOS
     experiments: dict[str, Experiment] = {}

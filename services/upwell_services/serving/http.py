@@ -163,6 +163,8 @@ class Api:
                         continue
                     if name in route.repeatable:
                         parameters.setdefault(name, []).append(value)
+                    elif name in parameters:
+                        raise InvalidInputError(name, "may be given only once")
                     else:
                         parameters[name] = value or True
         except UnicodeDecodeError:

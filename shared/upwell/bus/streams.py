@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 MAX_BACKLOG = 1_000_000
 MAX_DEAD_LETTERS = 100_000
+_LETTERS_KEPT_MS = 30 * 86_400_000
 _ENTRY_MESSAGES = 2_000
 _BATCH_MESSAGES = 50_000
 _LEASE_SECONDS = 4.0
@@ -51,6 +52,10 @@ redis.call('HSET', KEYS[2], 'applied', ARGV[1])
 def holding_the_stream(server: Server) -> Lease:
     """While this is held, the stream keeps what has been applied."""
     return Lease(server, "maintenance", 30)
+
+
+def drop_old_letters(server: Server, now: int) -> None:
+    server.call("XTRIM", server.key("bus", DEAD_LETTERS), "MINID", now - _LETTERS_KEPT_MS)
 
 
 class StreamsBus:

@@ -59,8 +59,13 @@ def erase(store: Store, user: str, time: int) -> list[str]:
             return guard._replace(accounts=accounts)
         return Guard(max(guard.horizon, time))
 
+    def without_visitor(guard: Guard) -> Guard:
+        return guard._replace(visitors=tuple(own for own in guard.visitors if own != user))
+
     for visitor in visitors:
         store.logs.change_guard(visitor, without_account)
+    for _, account in store.logs.guard(user).accounts:
+        store.logs.change_guard(account, without_visitor)
     for name in (*visitors, user):
         store.experiments.forget(unit_of(name))
     cut(store, user, time)

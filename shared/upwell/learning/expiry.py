@@ -4,6 +4,7 @@ import logging
 
 import numpy as np
 
+from upwell.bus.streams import drop_old_letters
 from upwell.documents import current, is_live
 from upwell.messages import now_ms
 from upwell.mirror.popularity import LAST_TICK, followed
@@ -23,6 +24,7 @@ def expire(store: Store, settings: Settings) -> None:
         return
     store.catch_up(state := store.state())
     popularity = followed(store, None, state.popularity)
+    drop_old_letters(store.server, now)
     visitors = _expire_visitors(store, sweeps[-1][2] if sweeps else 0, now - span)
     # Each sweep notes the clock, which tells a later one what was idle for the whole span.
     earlier = [sweep for sweep in sweeps if sweep[0] <= now - span][-1:]

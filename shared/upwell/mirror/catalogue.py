@@ -9,7 +9,7 @@ from functools import reduce
 import numpy as np
 
 from upwell.arrays import Array, Items, Mask, grown
-from upwell.conditions import Condition, Test, tests_in
+from upwell.conditions import Condition, Reference, Test, tests_in
 from upwell.documents import current, first_time, is_live
 from upwell.errors import InvalidInputError
 from upwell.messages import milliseconds_of
@@ -18,6 +18,7 @@ from upwell.mirror.variants import Variants
 
 MAX_FIELDS = 1000
 BORN = "$born"  # published_at, else the first that was heard of the item
+ITEM_ID = "item_id"  # compared as dense ids
 _OWN_FIELDS = ("categories", "tags", "group_id", "published_at", "expires_at")
 _LONGEST_LIST = 100  # a longer attribute is a vector, not something to filter by
 _NEVER = np.iinfo(np.int64).max
@@ -114,6 +115,9 @@ class Catalogue:
             if condition.field == BORN:
                 return np.asarray(self.born(rows) >= condition.values[0])
             values = tuple(condition.values)
+            if condition.field == ITEM_ID:
+                items = np.arange(len(self._status)) if isinstance(rows, slice) else rows
+                return np.isin(items, values, invert=condition.operator in ("ne", "not_in"))
             if condition.field.endswith("_at") and condition.field in _OWN_FIELDS:
                 values = (
                     values
@@ -147,7 +151,13 @@ class Catalogue:
 
     def check(self, condition: Condition, option: str) -> None:
         for test in tests_in(condition):
-            self.column(test.field, option)
+            if test.field == ITEM_ID:
+                if test.operator not in ("eq", "ne", "in", "not_in"):
+                    raise InvalidInputError(option, "item_id takes eq, ne, in or not_in")
+            elif self.column(test.field, option).only_numbers and test.field not in _OWN_FIELDS:
+                given = () if isinstance(test.values, Reference) else test.values
+                if test.operator != "exists" and any(isinstance(value, str) for value in given):
+                    raise InvalidInputError(option, f"{test.field} holds numbers, not strings")
 
     def obstacle(self, now: int, item: int) -> str | None:
         """Why an item is in no list at all, if it is not."""

@@ -23,9 +23,14 @@ class Column:
     def __init__(self) -> None:
         self._codes = np.zeros(0, np.int32)
         self._numbers = np.zeros(0)
+        self._has_text = self._has_number = False
         self._values: list[tuple[Any, ...]] = [(), ()]
         self._code_of: dict[tuple[Any, ...], int] = {(): 0}
         self._holders: dict[Any, list[int]] = defaultdict(list)
+
+    @property
+    def only_numbers(self) -> bool:
+        return self._has_number and not self._has_text
 
     def make_room(self, capacity: int) -> None:
         # Fresh zeros take no memory until they are written, so a rare field costs little.
@@ -38,11 +43,13 @@ class Column:
     def set(self, item: int, value: Any) -> None:
         if type(value) in (int, float) and abs(value) <= _EXACT:
             self._codes[item], self._numbers[item] = _NUMBER, value
+            self._has_number = True
             return
         values = values_of(value)
         if (code := self._code_of.get(values)) is None:
             code = self._code_of[values] = len(self._values)
             self._values.append(values)
+            self._has_text |= any(isinstance(held, str) for held in values)
             for held in set(values):
                 self._holders[held].append(code)
         self._codes[item] = code
@@ -59,7 +66,7 @@ class Column:
         if name in ("ne", "not_in"):
             return np.asarray((codes > 0) & ~self.test("in", values, rows))
         if name == "all":
-            found = codes > 0
+            found = (codes > 0) & bool(values)
             for value in set(values):
                 found &= self.test("in", (value,), rows)
             return found

@@ -10,13 +10,22 @@ import numpy as np
 from xxhash import xxh32_intdigest
 
 from upwell.arrays import Array, Items, distinct
-from upwell.conditions import Condition, Reference, Test, all_of, resolved, values_of
+from upwell.conditions import (
+    Condition,
+    Reference,
+    Test,
+    all_of,
+    field_name,
+    resolved,
+    tests_in,
+    values_of,
+)
 from upwell.documents import current
-from upwell.errors import InvalidInputError
+from upwell.errors import ForbiddenError, InvalidInputError
 from upwell.experiments import Assignment, assigned
 from upwell.learning.segments import of_profile
 from upwell.messages import Message
-from upwell.mirror.catalogue import BORN
+from upwell.mirror.catalogue import BORN, ITEM_ID
 from upwell.mirror.scene import Scene
 from upwell.pipeline.subject import NO_ITEMS, Subject, subject_of
 from upwell.queries import Query, overlaid
@@ -49,6 +58,8 @@ class Ask:
         packed_log: bytes,
         profile: bytes,
     ) -> "Ask":
+        if query.visitors_only:
+            _check_public(query, scene.settings.publishable_fields)
         query, assignment = _placed(scene, query)
         log, variants = unpack(packed_log, RECORD), scene.catalogue.variants
         if len(variants.products):
@@ -104,7 +115,19 @@ class Ask:
 
     def condition(self, given: Condition, option: str) -> Condition:
         self.scene.catalogue.check(given, option)
-        return resolved(given, lambda reference: self._look_up(reference, option))
+        return resolved(given, lambda test: self._values(test, option))
+
+    def _values(self, test: Test, option: str) -> tuple[Any, ...]:
+        values = (
+            self._look_up(test.values, option)
+            if isinstance(test.values, Reference)
+            else test.values
+        )
+        return (
+            tuple(known(self.ids, list(map(str, values))).tolist())
+            if test.field == ITEM_ID
+            else values
+        )
 
     def _look_up(self, reference: Reference, option: str) -> tuple[Any, ...]:
         source, field = reference
@@ -149,6 +172,27 @@ def _from_cursor(cursor: str) -> Items:
 
 def _check(packed: bytes) -> bytes:
     return xxh32_intdigest(packed).to_bytes(4)
+
+
+def _check_public(query: Query, public: list[str]) -> None:
+    """Filtering by a field would give it away as surely as asking for it."""
+    rules = [*(query.boost or ()), *(query.promote or ())]
+    filters = [query.filter, query.bury, *(rule.filter for rule in rules)]  # type: ignore[attr-defined]
+    tests = [test for given in filters if given for test in tests_in(given)]
+    named = {
+        *(query.fields or ()),
+        *map(field_name, query.max_per or ()),
+        *(t.field for t in tests),
+    }
+    named |= {
+        t.values.field
+        for t in tests
+        if isinstance(t.values, Reference) and t.values.source == "$item"
+    }
+    for field in named.difference(public):
+        raise ForbiddenError(
+            f"A publishable key cannot use {field[:100]!r}; see publishable_fields."
+        )
 
 
 def _placed(scene: Scene, query: Query) -> tuple[Query, Assignment | None]:
