@@ -11,7 +11,7 @@ import orjson
 import pytest
 from redis.crc import key_slot
 
-from tests.harness import App, consuming, eventually, random_events
+from tests.harness import App, consuming, event, eventually, random_events
 from tests.servers import RedisServer, SentinelServer, free_port, redis_cluster, self_signed
 from upwell.delivery import Delivery
 from upwell.errors import UnavailableError, UpwellError
@@ -21,6 +21,7 @@ from upwell.store.node import Node
 from upwell.store.server import Script, Server
 
 SECRET = "s3cret-word"
+ACL = "+@read +@write +@scripting +@connection +time +info +cluster|slots"
 # The server on PATH, and any others that REDIS_PROGRAMS lists.
 PROGRAMS = [None, *filter(None, os.environ.get("REDIS_PROGRAMS", "").split(os.pathsep))]
 
@@ -197,6 +198,7 @@ def test_tls_and_passwords(tmp_path):
     ours, foreign, port = self_signed(tmp_path, "ours"), self_signed(tmp_path, "other"), free_port()
     files = [part for name in ("cert", "key", "ca-cert") for part in (f"--tls-{name}-file", ours)]
     limited = ("--user", "limited", "on", f">{SECRET}", "+ping")
+    limited += ("--user", "documented", "on", f">{SECRET}", "~acl:*", *ACL.split())
     with RedisServer(tmp_path, "--tls-port", port, *files, "--requirepass", SECRET, *limited) as r:
         url = f"rediss://:{SECRET}@127.0.0.1:{port}?ssl_certfile={ours}&ssl_ca_certs="
         with opened(f"{url}{ours}") as server:
@@ -206,6 +208,13 @@ def test_tls_and_passwords(tmp_path):
         assert "password" in refusal(f"{url}{ours}".replace(SECRET, f"not-{SECRET}"))
         assert "password" in refusal(r.url)
         assert "permission" in refusal(f"redis://limited:{SECRET}@127.0.0.1:{r.port}")
+        documented = f"redis://documented:{SECRET}@127.0.0.1:{r.port}"
+        with consuming(Settings(redis_url=documented, namespace="acl")) as connection:
+            check_server(connection.store.server)
+            connection.bus.publish("events", [(b"u", orjson.dumps(event("u", "a")))])
+            eventually(connection.store.counts.tally)
+            App(connection).refresh()
+            assert App(connection).ids() == ["a"]
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ _PAUSE_SECONDS = 0.01
 # Safe to send again. A command that is not listed counts as a write, which is only slower.
 _READS = {"GET", "MGET", "STRLEN", "EXISTS", "HGET", "HMGET", "HGETALL", "HLEN", "LINDEX", "LRANGE"}
 _READS |= {"SCARD", "SISMEMBER", "ZCARD", "ZSCORE", "XLEN", "XRANGE", "XREAD", "DUMP", "PTTL"}
+_READS |= {"TYPE", "LLEN", "SMEMBERS", "ZRANGE"}
 
 _Queues = dict[int, list[int]]  # by slot, the indices of commands in their order
 

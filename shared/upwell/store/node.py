@@ -1,6 +1,5 @@
 """One Redis server: each thread's connection to it, and what its errors mean."""
 
-import ssl
 import threading
 import time
 import weakref
@@ -13,12 +12,12 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from upwell.errors import UnavailableError, UpwellError
+from upwell.tls import is_tls_refusal
 
 Command = tuple[Any, ...]  # of bytes, strings and numbers
 Options = dict[str, Any]  # of a redis-py connection
 
 _CHECK_AFTER_IDLE_SECONDS = 0.5
-_CUT_OFF = (ssl.SSLEOFError, ssl.SSLZeroReturnError, ssl.SSLSyscallError)
 
 
 class Node:
@@ -74,7 +73,7 @@ class Node:
             return UpwellError(f"{name} refused the user name or password in redis_url: {said}")
         if isinstance(error, redis.exceptions.NoPermissionError):
             return UpwellError(f"{name} denies this user a permission that Upwell needs: {said}")
-        if isinstance(cause, ssl.SSLError) and not isinstance(cause, _CUT_OFF):
+        if is_tls_refusal(cause):
             return UpwellError(f"TLS with {name} failed: {cause}")
         if "SELECT is not allowed" in said or "DB index is out of range" in said:
             return UpwellError(f"{name} lacks the database number in redis_url: {said}")

@@ -1,0 +1,113 @@
+"""Opens kafka-python's clients, and says what their errors mean."""
+
+import contextlib
+import logging
+import ssl
+from collections.abc import Iterator
+from typing import Any
+
+from kafka import errors
+from kafka.net.compat import KafkaNetClient
+
+from upwell.errors import UnavailableError, UpwellError
+from upwell.settings import KafkaSettings, Settings
+from upwell.tls import is_tls_refusal
+
+TIMEOUT_MS = 5_000
+_REFUSALS = (
+    errors.SaslAuthenticationFailedError,
+    errors.UnsupportedSaslMechanismError,
+    errors.IllegalSaslStateError,
+    errors.AuthorizationError,
+    errors.IncompatibleBrokerVersion,
+    errors.MessageSizeTooLargeError,
+)
+
+# At DEBUG, these log their settings and their requests, passwords and all.
+for _name in ("kafka.admin.client", "kafka.net.connection", "kafka.protocol.parser"):
+    logging.getLogger(_name).addFilter(lambda record: record.levelno > logging.DEBUG)
+
+
+@contextlib.contextmanager
+def reported() -> Iterator[None]:
+    """UnavailableError if waiting may help, and a plain UpwellError if it cannot."""
+    try:
+        yield
+    except _REFUSALS as error:
+        raise UpwellError(f"Kafka refused: {error}") from error
+    except errors.KafkaError as error:
+        raise UnavailableError(f"Kafka: {error}") from error
+
+
+class Clients:
+    def __init__(self, settings: Settings) -> None:
+        security = settings.kafka
+        tls = _tls_context(security)
+        protocols = ("SASL_PLAINTEXT", "SASL_SSL") if security.password else ("PLAINTEXT", "SSL")
+        self._options = {
+            "bootstrap_servers": settings.kafka_bootstrap_servers,
+            "client_id": settings.namespace,
+            "bootstrap_timeout_ms": TIMEOUT_MS,
+            "reconnect_backoff_max_ms": 1000,
+            "security_protocol": protocols[tls is not None],
+            "ssl_context": tls,
+            "sasl_mechanism": security.sasl_mechanism,
+            "sasl_plain_username": security.username,
+            "sasl_plain_password": security.password and security.password.get_secret_value(),
+        }
+
+    def open(self, client: Any, **options: Any) -> Any:
+        start = _Start()
+        try:
+            opened = client(**self._options, **options, kafka_client=start.watched_network)
+        except BaseException:
+            if start.network:  # a client that fails to start leaves its thread running
+                start.network.close()
+            raise
+        del start.network._manager.get_connection
+        return opened
+
+
+class _Start:
+    """kafka-python retries a refused login or certificate, then reports only a timeout."""
+
+    def __init__(self) -> None:
+        self.network: Any = None
+        self._refusal: Exception | None = None
+
+    def watched_network(self, **config: Any) -> Any:
+        self.network = KafkaNetClient(**config)
+        connect = self.network._manager.get_connection
+
+        def connect_unless_refused(*arguments: Any, **options: Any) -> Any:
+            if self._refusal:
+                raise self._refusal
+            connection = connect(*arguments, **options)
+            connection.init_future.add_errback(self._failed)
+            return connection
+
+        self.network._manager.get_connection = connect_unless_refused
+        return self.network
+
+    def _failed(self, error: Exception) -> None:
+        if isinstance(error, _REFUSALS):
+            self._refusal = error
+        for cause in (error, error.__context__, *error.args):
+            if is_tls_refusal(cause):
+                self._refusal = UpwellError(f"TLS with Kafka failed: {cause}")
+
+
+def _tls_context(security: KafkaSettings) -> ssl.SSLContext | None:
+    if not (security.tls or security.ca_file or security.cert_file):
+        return None
+    try:
+        context = ssl.create_default_context(cafile=security.ca_file)
+        if security.cert_file:
+            # With None for a password, OpenSSL would prompt on the terminal.
+            password = security.key_password.get_secret_value() if security.key_password else ""
+            context.load_cert_chain(security.cert_file, security.key_file, password)
+    except OSError as error:
+        raise UpwellError(
+            f"Check kafka.ca_file, cert_file, key_file and key_password: {error}"
+        ) from None
+    return context
