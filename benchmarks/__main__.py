@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-NAMES = ("ingest", "serving", "options", "freshness", "als", "accuracy")
+NAMES = ("ingest", "serving", "options", "freshness", "als", "shilling", "accuracy")
 
 
 def show(name, value, depth=0):
