@@ -1,6 +1,7 @@
 """The commands that run one service each."""
 
 import contextlib
+import gc
 import sys
 import threading
 from typing import Any
@@ -19,6 +20,9 @@ def consumer_command(**flags: Any) -> None:
 
     stop, settings = stop_on_signals(), load_settings(**flags)
     start_logging("consumer")
+    # A batch is many objects that hold no cycles, and its two threads hand over often.
+    gc.set_threshold(1_000_000)
+    sys.setswitchinterval(0.0005)
     from upwell.connection import connect_service
     from upwell_services.consumer.service import consume
 

@@ -1,11 +1,12 @@
 """The consumer: a loop around `Ingest`."""
 
-import contextlib
 import logging
 import threading
-from functools import partial
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 
-from upwell.bus.base import Bus, Offsets, Reader, Resume
+from upwell.bus.base import Bus, Offsets, Reader
 from upwell.connection import Connection
 from upwell.errors import UnavailableError
 from upwell.learning.ingest import Ingest
@@ -18,18 +19,20 @@ from upwell.store.store import Store
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.1
+_BACKLOG = 2000  # messages in one poll
+_COMMIT_SECONDS = 3.0
 
 
 def consume(connection: Connection, stop: threading.Event) -> None:
     store, bus = connection.store, connection.bus
-    recorder, resume = Recorder(store.metrics), partial(_resume, store)
-    ingest = Ingest(store, connection.settings, bus.bury, recorder)
+    recorder = Recorder(store.metrics)
+    loop = _Loop(store, Ingest(store, connection.settings, bus.bury, recorder))
     warm()
-    reader = patiently(lambda: bus.reader(resume), stop)
-    with contextlib.closing(reader), beating(store, "consumer"), recorder.flushing():
+    reader = patiently(lambda: bus.reader(loop.resume), stop)
+    with closing(reader), beating(store, "consumer"), recorder.flushing(), closing(loop):
         while not stop.is_set():
             try:
-                _take_a_batch(reader, ingest, resume)
+                loop.step(reader)
             except OffsetsMovedError:
                 reader.rewind()
             except UnavailableError as error:
@@ -40,22 +43,51 @@ def consume(connection: Connection, stop: threading.Event) -> None:
 
 def drain(store: Store, bus: Bus, ingest: Ingest) -> None:
     """Apply what is on the bus now."""
-    resume = partial(_resume, store)
-    with contextlib.closing(bus.reader(resume)) as reader:
+    with closing(_Loop(store, ingest)) as loop, closing(bus.reader(loop.resume)) as reader:
         while any(bus.backlog(store.counts.all_applied()).values()):
-            _take_a_batch(reader, ingest, resume)
+            loop.step(reader)
 
 
-def _resume(store: Store, sources: list[str]) -> Offsets:
-    store.items.restore()
-    store.types.restore()
-    store.catch_up(store.state())
-    return dict(zip(sources, store.counts.offsets(sources).min(axis=0).tolist(), strict=True))
+class _Loop:
+    """With a backlog, one batch is applied while the next is read, so Redis is never idle long."""
 
+    def __init__(self, store: Store, ingest: Ingest) -> None:
+        self._store = store
+        self._ingest = ingest
+        self._applier = ThreadPoolExecutor(1)
+        self._applying: Future[None] | None = None
+        self._commit_at = 0.0
 
-def _take_a_batch(reader: Reader, ingest: Ingest, resume: Resume) -> None:
-    if chunks := reader.poll(_POLL_SECONDS):
-        ingest.apply(chunks)
-    elif reader.positions and resume(list(reader.positions)) != reader.positions:
-        raise OffsetsMovedError
-    reader.commit()
+    def resume(self, sources: list[str]) -> Offsets:
+        self._finish()
+        store = self._store
+        store.items.restore()
+        store.types.restore()
+        store.catch_up(store.state())
+        return dict(zip(sources, store.counts.offsets(sources).min(axis=0).tolist(), strict=True))
+
+    def step(self, reader: Reader) -> None:
+        try:
+            chunks = reader.poll(_POLL_SECONDS)
+        finally:
+            self._finish()
+        if (
+            sum(len(chunk.offsets) for chunk in chunks) > _BACKLOG
+            and time.monotonic() < self._commit_at
+        ):
+            self._applying = self._applier.submit(self._ingest.apply, chunks)
+            return
+        if chunks:
+            self._ingest.apply(chunks)
+        elif reader.positions and self.resume(list(reader.positions)) != reader.positions:
+            raise OffsetsMovedError
+        reader.commit()
+        self._commit_at = time.monotonic() + _COMMIT_SECONDS
+
+    def close(self) -> None:
+        self._applier.shutdown()
+
+    def _finish(self) -> None:
+        applying, self._applying = self._applying, None
+        if applying:
+            applying.result()

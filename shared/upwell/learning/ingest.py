@@ -15,6 +15,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
@@ -37,6 +38,7 @@ from upwell.store.users import short_hashes
 log = logging.getLogger(__name__)
 
 _FIRST_BATCH, _LARGEST_BATCH = 5_000, 80_000  # messages
+_MANY_ROWS = 500
 _BATCH_BYTES = 64 << 20  # of logs read and pairs made
 
 
@@ -52,6 +54,8 @@ class Ingest:
         self._settings = settings
         self._bury = bury
         self._recorder = recorder
+        self._compactor = ThreadPoolExecutor(1)
+        self._compacting: Future[None] | None = None
         self._parsers = {kind: MessageParser(kind, settings) for kind in KINDS}
         self._scale = settings.rating_scale
         self._batch_size = _FIRST_BATCH
@@ -100,11 +104,21 @@ class Ingest:
             self._recorder.count(
                 events.measures(offsets[META], self._settings) | _failures(batch, tallies)
             )
-        rows.compact(store.counts, overgrown)
+        self._compact(overgrown)
         for admitted in events.admitted:
             if dropped := admission.trim(store, admitted, self._settings.events_per_user):
                 log.info("Trimmed %d events from logs longer than events_per_user", dropped)
         save_popularity(store, unsaved, erasing=bool(erased))
+
+    def _compact(self, items: list[int]) -> None:
+        """Much of it goes on beside the next batch: a row may be appended to meanwhile."""
+        compacting, self._compacting = self._compacting, None
+        if compacting:
+            compacting.result()
+        if len(items) > _MANY_ROWS:
+            self._compacting = self._compactor.submit(rows.compact, self._store.counts, items)
+        else:
+            rows.compact(self._store.counts, items)
 
     def _bury_rejects(self, batch: list[Decoded], applied: Array) -> Tallies:
         tallies, letters = Tallies(), []

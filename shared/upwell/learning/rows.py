@@ -16,6 +16,7 @@ from upwell.store.layout import PAIR, ROW_HEADER, SHARDS, Runs
 STRONGEST, HOTTEST = 128, 32
 ROW_LIMIT = 2 * (STRONGEST + HOTTEST)
 _random = np.random.default_rng()
+_ROWS_AT_ONCE = 1000  # so that they stay in the processor's cache, and scripts stay short
 _WORTH_SUMMING = 24  # a shorter addition to a row has few repeats
 _RESIDUE = 1e-5  # what rounding leaves of a pair that was taken back, relative to its parts
 
@@ -38,9 +39,9 @@ def slices(links: Array, moves: list[Move]) -> list[Slice]:
 
 
 def compact(counts: Counts, items: list[int]) -> None:
-    if items:
-        read = counts.rows(items)
-        counts.replace_rows(items, read, compacted(Runs.of(read, PAIR)).packed())
+    for start in range(0, len(items), _ROWS_AT_ONCE):
+        read = counts.rows(some := items[start : start + _ROWS_AT_ONCE])
+        counts.replace_rows(some, read, compacted(Runs.of(read, PAIR)).packed())
 
 
 def compacted(rows: Runs) -> Runs:

@@ -76,7 +76,7 @@ class Runs(NamedTuple):
     def of(cls, packed: list[bytes], layout: np.dtype) -> "Runs":
         starts = np.zeros(len(packed) + 1, np.int64)
         starts[1:] = np.fromiter(map(len, packed), np.int64, len(packed)).cumsum()
-        return cls(unpack(b"".join(packed), layout), starts // layout.itemsize)
+        return cls(np.frombuffer(bytearray().join(packed), layout), starts // layout.itemsize)
 
     def packed(self) -> list[bytes]:
         whole = self.entries.tobytes()
