@@ -213,6 +213,8 @@ class Settings(BaseSettings):
 
     host: str = "127.0.0.1"
     port: int = Field(default=8080, ge=1, le=65535)
+    processes: int = Field(default=1, ge=1, le=256)
+    shared_dir: Path | None = None
     probe_port: int | None = Field(default=None, ge=1, le=65535)
     read_keys: _Keys = []
     write_keys: _Keys = []
