@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-NAMES = ("ingest", "serving", "options", "freshness", "als", "shilling", "accuracy")
+NAMES = ("ingest", "serving", "options", "freshness", "als", "memory", "shilling", "accuracy")
 
 
 def show(name, value, depth=0):

@@ -3,6 +3,7 @@
 import uuid
 from urllib.parse import quote
 
+import psutil
 import pytest
 
 from tests.harness import consuming, event, eventually, visit
@@ -140,3 +141,18 @@ def test_read_and_write_keys_are_apart(settings):
         assert [statuses(key) for key in ("r2", "w", "x")] == [(200, 403), (403, 202), (401, 401)]
         assert api.get("/v1/trending").status_code == 401
         assert api.get("/healthz").status_code == 200
+
+
+def test_several_processes_share_the_port_and_one_copy_of_the_models(app, tmp_path):
+    app.send(visit("u", "abc") + visit("v", "bcd"))
+    with serving(app.settings, processes=2, shared_dir=tmp_path) as api:
+        eventually(lambda: len(app.store.heartbeats.alive("serving")) == 2)
+        for _ in range(2):
+            assert upwell(app.settings, "worker", "--once").returncode == 0
+        assert (
+            api.get("/v1/users/u/recommendations?strategy=als").json()["items"][0]["item_id"] == "d"
+        )
+        (version,) = tmp_path.glob("*/als/*")
+        for child in psutil.Process(api.process.pid).children():
+            assert any(str(version) in mapped.path for mapped in child.memory_maps())
+    assert (api.process.returncode, list(tmp_path.iterdir())) == (0, [])

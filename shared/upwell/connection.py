@@ -50,7 +50,7 @@ def connect(settings: Settings) -> Iterator[Connection]:
     with contextlib.closing(Server(redis_url(settings), settings.namespace)) as server:
         store = Store(server)
         store.check_format()
-        with contextlib.closing(_bus(settings, server)) as bus:
+        with contextlib.closing(_bus(settings, store)) as bus:
             yield Connection(settings, store, bus)
 
 
@@ -70,9 +70,9 @@ def connect_service(settings: Settings, stop: threading.Event) -> Iterator[Conne
         yield connection
 
 
-def _bus(settings: Settings, server: Server) -> Bus:
+def _bus(settings: Settings, store: Store) -> Bus:
     if not settings.kafka_bootstrap_servers:
-        return StreamsBus(server)
+        return StreamsBus(store.server)
     from upwell.bus.kafka import KafkaBus
 
-    return KafkaBus(settings)
+    return KafkaBus(settings, store.counts.all_applied)

@@ -105,7 +105,7 @@ def patiently(attempt: Callable[[], Result], stop: threading.Event) -> Result:
 
 
 @contextlib.contextmanager
-def probes(host: str, port: int | None) -> Iterator[threading.Event]:
+def probes(host: str, port: int | None, *, shared: bool = False) -> Iterator[threading.Event]:
     """Answer /healthz always, and everything else with 503 until the yielded event is set."""
     ready = threading.Event()
 
@@ -118,6 +118,7 @@ def probes(host: str, port: int | None) -> Iterator[threading.Event]:
         do_HEAD = do_POST = do_DELETE = do_GET  # noqa: N815
 
     class ProbeServer(ThreadingHTTPServer):
+        allow_reuse_port = shared
         address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
 
     if port is None:

@@ -63,6 +63,9 @@ def worker_command(once: bool, **flags: Any) -> None:
 
 
 @click.command("serve")
+@click.option(
+    "--processes", type=int, help="How many, sharing the port and one copy of the models."
+)
 @listening_flags
 @connection_flags
 def serve_command(**flags: Any) -> None:
@@ -72,6 +75,10 @@ def serve_command(**flags: Any) -> None:
 
     stop, settings = stop_on_signals(interrupt=True), load_settings(**flags)
     start_logging("serving")
+    if settings.processes > 1:
+        from upwell_services.cli.supervisor import serve_with_several
+
+        return serve_with_several(settings)
     # Numba loads SciPy's BLAS if it can: 30 MB that no serving kernel uses.
     sys.modules.setdefault("scipy.linalg", None)  # type: ignore[arg-type]
     from upwell.connection import connect_service
@@ -80,6 +87,8 @@ def serve_command(**flags: Any) -> None:
 
     check_exposure(settings)
     with contextlib.ExitStack() as stack:
-        with probes(settings.host, settings.port):  # alive while it waits for Redis
+        # Alive while it waits for Redis.
+        with probes(settings.host, settings.port, shared=settings.shared_dir is not None):
             connection = stack.enter_context(connect_service(settings, stop))
         serve(connection)
+    return None

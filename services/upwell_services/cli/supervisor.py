@@ -1,5 +1,6 @@
 """Runs the store and the three services on one machine, and keeps them running."""
 
+import math
 import os
 import signal
 import socket
@@ -11,6 +12,7 @@ from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager, suppress
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException
+from tempfile import TemporaryDirectory
 from types import FrameType
 
 import click
@@ -154,6 +156,27 @@ def running_stack(settings: Settings, store: str = "redis") -> Iterator[Stack]:
             services.append(Service(name, _environment(settings)))
             cleanup.callback(services[-1].stop)
         yield Stack(settings, services, owns_redis=owns_redis)
+
+
+def serve_with_several(settings: Settings) -> None:
+    """Runs until a signal. The kernel spreads connections over the processes."""
+    from upwell.connection import redis_url
+
+    check_exposure(settings)
+    _check_port(settings)
+    settings = settings.model_copy(update={"redis_url": SecretStr(redis_url(settings))})
+    with ExitStack() as cleanup:
+        folder = cleanup.enter_context(
+            TemporaryDirectory(prefix="upwell-", dir=settings.shared_dir)
+        )
+        own = _environment(settings) | {"UPWELL_PROCESSES": "1", "UPWELL_SHARED_DIR": folder}
+        services = []
+        for _ in range(settings.processes):
+            services.append(Service("serve", own))
+            cleanup.callback(services[-1].stop)
+        stack = Stack(settings, services, owns_redis=False)
+        stack.wait_until_ready()
+        stack.watch(math.inf)
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from upwell.errors import ForbiddenError, InvalidInputError, NotReadyError, UnavailableError
+from upwell.errors import ForbiddenError, InvalidInputError, NotReadyError, UpwellError
 from upwell.messages import MAX_ID_LENGTH
 from upwell.metrics.recording import Recorder
 from upwell_services.serving.access import Access, Right
@@ -105,7 +105,7 @@ class Api:
             content, status = {"detail": str(error)}, 403
         except NotReadyError as error:
             content, status = {"detail": str(error)}, 409
-        except UnavailableError as error:
+        except UpwellError as error:  # Redis or Kafka
             if time.monotonic() > self._quiet_until:
                 self._quiet_until = time.monotonic() + 1
                 log.warning("%s", error)

@@ -17,6 +17,7 @@ from upwell.pipeline.recommender import recommend
 from upwell.pipeline.strategies import check_settings
 from upwell.pipeline.warming import warm
 from upwell.queries import Query
+from upwell.running import RETRY_SECONDS
 from upwell.settings import SETTINGS_FILE, Settings, load_settings
 from upwell.store.store import Store
 from upwell_services.serving.batcher import Batcher
@@ -67,7 +68,7 @@ class Lists:
     def _run(self, job: Callable[[Mirror], Any]) -> Any:
         try:
             return job(self._mirror)
-        except UnavailableError as error:
+        except UpwellError as error:
             return error
 
     def _upkeep_turn(self, models: list[LoadedModel], mirror: Mirror) -> None:
@@ -114,7 +115,8 @@ class Lists:
             except UnavailableError:
                 pass
             except Exception:
-                log.exception("Could not load the models")
+                log.exception("Could not follow Redis")
+                await asyncio.sleep(RETRY_SECONDS)
             await asyncio.sleep(_UPKEEP_SECONDS)
 
     def _beat_and_load(self) -> Any:

@@ -31,9 +31,12 @@ ROUTES = [
 def serve(connection: Connection) -> None:
     """Returns after SIGTERM or SIGINT, once the requests in hand are answered."""
     host, port = connection.settings.host, connection.settings.port
+    shared = connection.settings.shared_dir is not None
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family, backlog=2048)
+        listener = socket.create_server(
+            (host, port), family=family, backlog=2048, reuse_port=shared
+        )
     except OSError as error:
         raise UpwellError(f"Cannot listen on {host}:{port}: {error.strerror}") from None
     log.info("Listening on %s:%d", host, port)

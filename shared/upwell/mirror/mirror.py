@@ -12,6 +12,7 @@ from upwell.learning.taste import Weighting
 from upwell.messages import now_ms
 from upwell.mirror.popularity import followed
 from upwell.mirror.scene import Scene, model_from
+from upwell.mirror.sharing import shared
 from upwell.settings import Settings
 from upwell.signals import content
 from upwell.signals.base import exercise
@@ -85,11 +86,16 @@ class Mirror:
     def load_new_models(self, store: Store | None = None) -> list[LoadedModel]:
         """The slow half of a model swap, which may use a more patient connection."""
         store, loaded = store or self.store, []
-        wanted = published(self.settings)
+        wanted, folder = published(self.settings), self.settings.shared_dir
         for name, manifest in store.snapshots.manifests().items():
             is_new = name in wanted and self.versions.get(name) != manifest.version
             if is_new and store.items.holds(manifest.items_mark.encode()):
-                model = model_from(name, store.snapshots.load(manifest))
+                model = model_from(
+                    name,
+                    store.snapshots.load(manifest)
+                    if folder is None
+                    else shared(store.snapshots, name, manifest, folder),
+                )
                 if name != SWITCH and model is not None:
                     exercise(model, np.linspace(0, self.scene.catalogue.count, 500, dtype=np.int32))
                 loaded.append(LoadedModel(name, manifest, model))

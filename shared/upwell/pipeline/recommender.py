@@ -11,7 +11,6 @@ from upwell.errors import (
     ForbiddenError,
     InvalidInputError,
     NotReadyError,
-    UnavailableError,
     UpwellError,
 )
 from upwell.messages import now_ms, with_readable_times
@@ -32,7 +31,7 @@ def recommend(mirror: Mirror, queries: Sequence[Query]) -> list[Any]:
     """Answer several queries with the same two round trips. A refused one gets its error."""
     try:
         return _recommend(mirror, queries)
-    except UnavailableError:
+    except UpwellError:  # refusals are answers, so this is Redis
         if not mirror.may_degrade:
             raise
         mirror.scene.offline = True  # until someone sees Redis answer again
