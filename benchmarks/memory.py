@@ -19,8 +19,8 @@ SHAPES = {
 
 def formula(events, users, items, acted_on, declared_bytes):
     """`users` and `acted_on` count those with an event."""
-    rows = min(events * 200, acted_on * 4400)
-    return 25e6 + events * 85 + users * 200 + items * 330 + rows + declared_bytes * 1.6
+    rows = min(events * 100, acted_on * 4500)
+    return 25e6 + events * 88 + users * 200 + items * 550 + rows + declared_bytes * 1.5
 
 
 def used(connection):

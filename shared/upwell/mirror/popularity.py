@@ -15,7 +15,7 @@ HALF_LIVES = np.array([2.0**p for p in (5, 7, 9, 11, 13, 15, 17, 20, 23, 26)] + 
 FIRST_TICK, LAST_TICK, FIRST_TIME = range(3)
 _MAX_DOUBLINGS = 800  # a float64 holds 1,023
 SNAPSHOT = "popularity"
-_MIN_UNSAVED_BYTES = 4 << 20
+_LEAST_BYTES, _BYTES_AN_ITEM = 5 << 20, 150  # of a snapshot, roughly
 
 
 class Popularity:
@@ -115,10 +115,10 @@ def followed(store: Store, popularity: Popularity | None, stamp: bytes) -> Popul
 
 def save_popularity(store: Store, unsaved_bytes: int, *, erasing: bool = False) -> None:
     """Fold the feed into the snapshot once it has grown as large, or to erase someone from both."""
-    snapshot_bytes = len(store.items.names) * HALF_LIVES.nbytes
+    snapshot_bytes = _LEAST_BYTES + _BYTES_AN_ITEM * len(store.items.names)
     lease, is_due = (
         store.lease(SNAPSHOT, 5),
-        unsaved_bytes >= max(_MIN_UNSAVED_BYTES, snapshot_bytes),
+        unsaved_bytes >= snapshot_bytes,
     )
     if not erasing and not (is_due and lease.take()):
         return

@@ -14,7 +14,7 @@ from upwell.messages import now_ms
 from upwell.store.lease import Lease
 from upwell.store.server import Script, Server, as_dict
 
-_CHUNK_BYTES = 512 * 1024  # short commands, so that lists are served in between
+_CHUNK_BYTES = 500_000  # short commands, so that lists are served in between
 _UNPUBLISHED_SECONDS = 600
 _REPLACED_SECONDS = 60  # for readers that are halfway through
 
@@ -42,6 +42,7 @@ class Manifest:
     items_mark: str  # of the id table that the arrays are indexed by
     shapes: dict[str, tuple[str, list[int]]]
     facts: dict[str, Any]
+    replaced: str  # the version before it
 
 
 class Snapshots:
@@ -64,19 +65,28 @@ class Snapshots:
     ) -> Manifest:
         """Readers see the old version until the new one is whole, and only the holder may swap."""
         shapes = {key: (array.dtype.str, list(array.shape)) for key, array in arrays.items()}
-        manifest = Manifest(secrets.token_hex(8), now_ms(), items_mark.decode(), shapes, facts)
+        old = self.manifests().get(name)
+        manifest = Manifest(
+            secrets.token_hex(8),
+            now_ms(),
+            items_mark.decode(),
+            shapes,
+            facts,
+            old.version if old else "",
+        )
         key = self._chunks_key(manifest.version)
         chunks = _chunks({key: np.ascontiguousarray(array) for key, array in arrays.items()})
         for index, chunk in enumerate(chunks):
             self._server.call(*_ADD_CHUNK([key], index, chunk.tobytes(), _UNPUBLISHED_SECONDS))
-        old = self.manifests().get(name)
-        keys = [lease.key, self._manifests, key, self._chunks_key(old.version if old else "")]
+        keys = [lease.key, self._manifests, key, self._chunks_key(manifest.replaced)]
         keys.append(self._server.key("meta", "state"))
         changes = chain.from_iterable((state or {}).items())
         text = orjson.dumps(asdict(manifest))
         command = _PUBLISH(keys, lease.token, name, text, len(chunks), _REPLACED_SECONDS, *changes)
         if not self._server.call(*command):
             raise UnavailableError(f"{name} was not published: its lease lapsed meanwhile")
+        if old and old.replaced:
+            self._server.call("UNLINK", self._chunks_key(old.replaced))
         return manifest
 
     def load(self, manifest: Manifest) -> Arrays:
