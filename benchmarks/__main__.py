@@ -3,7 +3,19 @@
 import importlib
 import sys
 
-NAMES = ("ingest", "serving", "options", "freshness", "als", "memory", "shilling", "accuracy")
+NAMES = (
+    "ingest",
+    "serving",
+    "real_logs",
+    "options",
+    "commands",
+    "scale",
+    "freshness",
+    "als",
+    "memory",
+    "shilling",
+    "accuracy",
+)
 
 
 def show(name, value, depth=0):

@@ -20,7 +20,10 @@ CONNECTIONS = 32
 _CYCLE = """
 local requests, at = {}, 0
 function init(args)
-  for path in io.lines(args[1]) do requests[#requests + 1] = wrk.format("GET", path) end
+  for line in io.lines(args[1]) do
+    local post = args[2] and wrk.format("POST", args[2], nil, line)
+    requests[#requests + 1] = post or wrk.format("GET", line)
+  end
 end
 function request() at = at % #requests + 1; return requests[at] end
 """
@@ -51,14 +54,14 @@ def empty_route():
             process.terminate()
 
 
-def flat_out(port, paths, seconds=5):
-    """Requests per second, cycling through the paths."""
+def flat_out(port, paths, seconds=5, post_to=None):
+    """Requests per second, cycling through the paths, or through bodies to post."""
     with tempfile.NamedTemporaryFile("w") as script, tempfile.NamedTemporaryFile("w") as listing:
         print(_CYCLE, file=script, flush=True)
         print(*paths, sep="\n", file=listing, flush=True)
         options = ["-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "-s", script.name]
         command = ["wrk", *options, f"http://127.0.0.1:{port}", "--", listing.name]
-        report = subprocess.check_output(command, text=True)
+        report = subprocess.check_output([*command, post_to] if post_to else command, text=True)
     assert "Non-2xx" not in report, report
     return float(re.search(r"Requests/sec:\s+([\d.]+)", report)[1])
 

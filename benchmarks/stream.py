@@ -1,5 +1,6 @@
 """The standard stream: users in interleaved visits of 8 events, over items with Zipf 0.9."""
 
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,11 @@ class Stream(NamedTuple):
     times: np.ndarray
 
     def payloads(self):
-        for user, item, kind, time in zip(*(column.tolist() for column in self), strict=True):
+        pages = (
+            zip(*(c[at : at + 100_000].tolist() for c in self), strict=True)
+            for at in range(0, len(self.users), 100_000)
+        )
+        for user, item, kind, time in chain.from_iterable(pages):
             yield b'{"user_id":"u%d","item_id":"i%d","type":"%s","timestamp":%d}' % (
                 user,
                 item,

@@ -103,50 +103,67 @@ def _neighbours(
     user_heads: Array,
     written: int,
 ) -> tuple[Items, Array, Items]:
+    # Chains are walked side by side, a step of each in turn, so that their cache misses overlap.
     used = min(len(items), _ITEMS)
-    depth = min(_ACTS // max(used, 1), 150)
-    # A neighbour is known by the ring slot of its visit's first act, or of its user's last.
-    slots, overlaps = np.empty(used * depth, np.int32), np.empty((used * depth, 1), np.float32)
-    count = 0
+    depth, oldest = min(_ACTS // max(used, 1), 150), max(written - RING, 0)
+    numbers, reached = np.empty(used, np.int64), np.zeros(used, np.int64)
     for index in range(used):
-        first, number, span = count, latest(item_heads, items[index], written), min(written, RING)
-        for step in range(depth):
-            if not number:
-                break
-            act, neighbour = acts[number % RING], number - links[number % RING, VISIT_START]
-            if not by_visit:
-                neighbour = latest_of_user(acts, user_heads, act["user"], written)
-            if act["user"] != user and act["weight"] > 0 and neighbour > max(written - RING, 0):
-                slots[count], overlaps[count, 0] = neighbour % RING, 1 - step / (2 * depth)
-                count += 1
-            span = written - number if step == depth - 1 else span
-            number = before(links, number, SAME_ITEM, written)
-        rarity = np.log(2 + span / (count - first + 1))
-        for at in range(first, count):
-            overlaps[at, 0] *= weights[index] * rarity
-    slots, overlaps, _ = tally(slots[:count], overlaps[:count])
+        numbers[index] = latest(item_heads, items[index], written)
+    visited, count = np.empty((used * depth, 3), np.int64), 0
+    for step in range(depth):
+        for index in range(used):
+            if numbers[index]:
+                visited[count, 0], visited[count, 1], visited[count, 2] = (
+                    numbers[index],
+                    index,
+                    step,
+                )
+                count, reached[index] = count + 1, step + 1
+                numbers[index] = before(links, numbers[index], SAME_ITEM, written)
+    pulls = np.empty(used, np.float32)
+    for index in range(used):
+        rarity = np.log(2 + (written - max(numbers[index], oldest)) / (reached[index] + 1))
+        pulls[index] = weights[index] * rarity
+
+    # A neighbour is known by the ring slot of its visit's first act, or of its user's last.
+    slots, overlaps, found = np.empty(count + 1, np.int32), np.empty((count + 1, 1), np.float32), 0
+    for at in range(count):
+        act = acts[visited[at, 0] % RING]
+        if by_visit:
+            neighbour = visited[at, 0] - links[visited[at, 0] % RING, VISIT_START]
+        else:
+            neighbour = latest_of_user(acts, user_heads, act["user"], written)
+        slots[found] = neighbour % RING
+        overlaps[found, 0] = pulls[visited[at, 1]] * (1 - visited[at, 2] / (2 * depth))
+        found += (act["user"] != user) & (act["weight"] > 0) & (neighbour > oldest)
+    slots, overlaps, _ = tally(slots[:found], overlaps[:found])
     likeness = np.empty(len(slots), np.float32)
     for at in range(len(slots)):
         length = links[slots[at], VISIT_LENGTH if by_visit else USER_LENGTH]
         likeness[at] = overlaps[at, 0] / np.sqrt(np.float32(length + 3)) * (length > 1)
 
-    voted = np.empty(_NEIGHBOURS * _VOTES, np.int32)
+    nearest = best(np.arange(len(slots), dtype=np.int32), likeness, _NEIGHBOURS)
+    numbers = np.empty(len(nearest), np.int64)
+    for at in range(len(nearest)):
+        numbers[at] = (written - (written - slots[nearest[at]]) % RING) * (
+            likeness[nearest[at]] > 0
+        )
+    voted = np.empty(len(nearest) * _VOTES + 1, np.int32)
     votes, count = np.empty((len(voted), 2), np.float32), 0
-    for at in best(np.arange(len(slots), dtype=np.int32), likeness, _NEIGHBOURS):
-        number = written - (written - slots[at]) % RING
-        for step in range(_VOTES if likeness[at] > 0 else 0):
-            if acts[number % RING]["weight"] > 0:
-                voted[count] = acts[number % RING]["item"]
-                votes[count, 0] = likeness[at] ** 2 / (1 if by_visit else 1 + step / 8)
-                votes[count, 1] = likeness[at] ** 2 / (1 + (written - number) / 32)
-                count += 1
-            if by_visit:
-                onward = links[number % RING, NEXT_IN_VISIT]
-                number = number + onward if onward else 0
-            else:
-                number = before(links, number, SAME_USER, written)
-            if not number:
-                break
+    for step in range(_VOTES):
+        fading = np.float32(1 if by_visit else 1 / (1 + step / 8))
+        for at in range(len(nearest)):
+            number = numbers[at]
+            if number:
+                vote, voted[count] = likeness[nearest[at]] ** 2, acts[number % RING]["item"]
+                votes[count, 0] = vote * fading
+                votes[count, 1] = vote * np.float32(32) / np.float32(32 + written - number)
+                count += acts[number % RING]["weight"] > 0
+                if by_visit:
+                    onward = links[number % RING, NEXT_IN_VISIT]
+                    numbers[at] = number + onward if onward else 0
+                else:
+                    numbers[at] = before(links, number, SAME_USER, written)
     return tally(voted[:count], votes[:count])
 
 
