@@ -28,8 +28,7 @@ def broker(tmp_path_factory):
 
 
 def test_a_short_run_loses_and_doubles_nothing(broker, tmp_path):
-    left_out = {kinds.restart_broker, kinds.wipe_redis}
-    mix = {fault: 1 for fault in kinds.ROUND if fault not in left_out}
+    mix = {fault: 1 for fault in kinds.ROUND if fault is not kinds.restart_broker}
     with Deployment(tmp_path, broker, seed=1) as site:
         run(site, mix, len(mix), seed=1, mean_gap_seconds=0.2)
 

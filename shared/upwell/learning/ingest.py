@@ -74,7 +74,8 @@ class Ingest:
             share = 1 / math.ceil(total / size)
             cuts = [(chunk, math.ceil(len(chunk.offsets) * share)) for chunk in chunks]
             self._bytes = 1
-            self._apply([decode(c.part(0, cut), self._parsers[c.kind]) for c, cut in cuts])
+            with self._store.server.fenced():
+                self._apply([decode(c.part(0, cut), self._parsers[c.kind]) for c, cut in cuts])
             affordable = int(_BATCH_BYTES * total * share / self._bytes)
             self._batch_size = max(_FIRST_BATCH, min(affordable, 4 * size, _LARGEST_BATCH))
             chunks = [c.part(cut, len(c.offsets)) for c, cut in cuts if cut < len(c.offsets)]

@@ -8,6 +8,7 @@ import orjson
 
 from upwell.arrays import Arrays
 from upwell.documents import current, is_live
+from upwell.errors import UnavailableError
 from upwell.learning.eventlog import EventLog, Extras
 from upwell.learning.lockstep import flagged
 from upwell.learning.segments import of_profile
@@ -31,8 +32,10 @@ def refresh(store: Store, settings: Settings, lease: Lease) -> list[str]:
     # Recorded as failed until it ends, so that one that kills its process is not rerun at once.
     seen = messages_seen(store)
     store.record_refresh(seen | {"time": now_ms(), "failed": 1})
+    store.catch_up_names(store.state())
     events = stored_log(store, settings.training_events, with_profiles=bool(enabled(settings)))
-    store.catch_up_names(state := store.state())
+    if not store.catch_up_names(state := store.state()):
+        raise UnavailableError("Redis went back in time while the events were being read")
     item_count, mark, failed = len(store.items.names), store.items.mark, []
 
     def catalogue() -> Iterator[tuple[int, Message]]:

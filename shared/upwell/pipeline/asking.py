@@ -20,7 +20,7 @@ from upwell.conditions import (
     tests_in,
     values_of,
 )
-from upwell.documents import current
+from upwell.documents import current, stated
 from upwell.errors import ForbiddenError, InvalidInputError
 from upwell.experiments import Assignment, assigned
 from upwell.learning.segments import of_profile
@@ -138,9 +138,8 @@ class Ask:
             return column.get(self.anchors[0]) if len(self.anchors) else ()
         fields: Message = self.query.context or {}
         if source == "$user":
-            fields = current(self.profile)
-            fields = fields.get("attributes", {}) | fields | {"user_id": self.query.user_id}
-        return values_of(fields.get(field)) if field != "attributes" else ()
+            fields = stated(self.profile) | {"user_id": self.query.user_id}
+        return values_of(fields.get(field))
 
 
 def known(ids: dict[str, int], names: list[str]) -> Items:
@@ -177,7 +176,7 @@ def _check(packed: bytes) -> bytes:
 def _check_public(query: Query, public: list[str]) -> None:
     """Filtering by a field would give it away as surely as asking for it."""
     rules = [*(query.boost or ()), *(query.promote or ())]
-    filters = [query.filter, query.bury, *(rule.filter for rule in rules)]  # type: ignore[attr-defined]
+    filters = [query.filter, query.bury, *(rule.filter for rule in rules)]
     tests = [test for given in filters if given for test in tests_in(given)]
     named = {
         *(query.fields or ()),

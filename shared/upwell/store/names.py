@@ -7,7 +7,7 @@ from itertools import repeat
 import numpy as np
 
 from upwell.arrays import Items
-from upwell.errors import UpwellError
+from upwell.errors import UnavailableError, UpwellError
 from upwell.store.layout import SHARDS
 from upwell.store.server import Script, Server
 
@@ -26,6 +26,10 @@ for i = 3, #ARGV do
   end
 end
 if length > before then redis.call('HSET', KEYS[3], ARGV[1], ARGV[2] .. length) end
+""")
+_COPY_TAIL = Script(f"""
+redis.call('ZADD', KEYS[1], unpack(ARGV))
+redis.call('ZREMRANGEBYRANK', KEYS[1], 0, {-TAIL - 1})
 """)
 # ARGV: the table, the id of the first entry, then the entries.
 _RESTORE = Script("""
@@ -83,6 +87,8 @@ class Names:
         entries = self._server.call(
             "ZRANGE", self._tails[ends.index(end)], length, end - 1, "BYSCORE"
         )
+        if not entries:
+            raise UnavailableError("Redis was emptied while its id table was being checked")
         if len(entries) != end - length:
             raise UpwellError(
                 f"Part of Redis went back in time, and the names of {self._table} {length} to"
@@ -101,13 +107,7 @@ class Names:
         start = max(start, len(self.names) - TAIL)
         entries = self._server.call("LRANGE", self._keys[0], start, len(self.names) - 1)
         if scored := [part for pair in enumerate(entries, start) for part in pair]:
-            self._server.run(
-                [
-                    c
-                    for tail in self._tails
-                    for c in (("ZADD", tail, *scored), ("ZREMRANGEBYRANK", tail, 0, -TAIL - 1))
-                ]
-            )
+            self._server.run([_COPY_TAIL([tail], *scored) for tail in self._tails])
 
     def catch_up(self) -> bool:
         """Read the new names. False if the table went back in time, and was read afresh."""

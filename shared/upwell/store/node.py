@@ -4,6 +4,7 @@ import threading
 import time
 import weakref
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import hiredis
@@ -17,6 +18,7 @@ from upwell.tls import is_tls_refusal
 Command = tuple[Any, ...]  # of bytes, strings and numbers
 Options = dict[str, Any]  # of a redis-py connection
 
+FENCE = ContextVar("fence", default="")  # its name, inside `Server.fenced`
 _CHECK_AFTER_IDLE_SECONDS = 0.5
 
 
@@ -85,7 +87,7 @@ class Node:
         if not hasattr(local, "connection"):
             local.connection = self._pool.get_connection()
             weakref.finalize(threading.current_thread(), self._pool.release, local.connection)
-        elif now - local.used > _CHECK_AFTER_IDLE_SECONDS:
+        elif now - local.used > _CHECK_AFTER_IDLE_SECONDS and not FENCE.get():
             local.used = now
             self._pool.ensure_connection(local.connection)
         local.used = now

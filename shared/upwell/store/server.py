@@ -1,18 +1,31 @@
 """The connection to Redis, and the naming of keys."""
 
+import contextlib
+import secrets
+import time
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
 
 from upwell.errors import UpwellError
 from upwell.store.cluster import Cluster
+from upwell.store.layout import SHARDS
+from upwell.store.node import FENCE, Node
 from upwell.store.node import Command as Command
-from upwell.store.node import Node
 from upwell.store.sentinel import Sentinels
 from upwell.store.urls import locate
 
 TIMEOUT_SECONDS = 10.0
 _OLDEST_VERSION = 7  # the first with `#!lua`
+_FENCE_SECONDS = 900
+
+# The last argument names the caller's fence, which stands on the shard of the first key.
+_CHECK_FENCE = """
+local fence = table.remove(ARGV)
+if fence ~= '' and redis.call('EXISTS', string.match(KEYS[1], '^.-}:') .. fence) == 0 then
+  return redis.error_reply('ERR its data went back in time during a batch')
+end
+"""
 
 
 class Script:
@@ -20,10 +33,10 @@ class Script:
 
     def __init__(self, source: str, *, frees_memory: bool = False) -> None:
         header = "#!lua flags=allow-oom\n" if frees_memory else "#!lua\n"
-        self._source = (header + source).encode()
+        self._source = (header + _CHECK_FENCE + source).encode()
 
     def __call__(self, keys: Sequence[bytes], *arguments: Any) -> Command:
-        return ("EVAL", self._source, len(keys), *keys, *arguments)
+        return ("EVAL", self._source, len(keys), *keys, *arguments, FENCE.get())
 
 
 class Server:
@@ -39,6 +52,7 @@ class Server:
         location = locate(url, timeout)
         self._entry = Sentinels(location) if location.sentinels else Node(location.options)
         self._found: Node | Sentinels | Cluster | None = None
+        self._fence = ("", 0.0)  # its name, and when to set another
 
     def with_timeout(self, seconds: float) -> "Server":
         return Server(self._url, self._namespace, seconds)
@@ -46,6 +60,25 @@ class Server:
     def key(self, shard: int | str, name: str) -> bytes:
         """A key whose hash tag comes first, so that no user's text after it can move it."""
         return f"{self._namespace}:{{{self._namespace}:{shard}}}:{name}".encode()
+
+    @contextlib.contextmanager
+    def fenced(self) -> Iterator[None]:
+        """This thread's scripts fail if Redis has gone back since the block began.
+
+        A restart or a failover breaks the connection, which is not reopened inside the block.
+        A wipe leaves it open, but takes the fence: a key on every shard.
+        """
+        (name, renew_at), self._fence = self._fence, ("", 0.0)
+        if time.monotonic() >= renew_at:
+            name, renew_at = f"fence:{secrets.token_hex(8)}", time.monotonic() + _FENCE_SECONDS / 3
+            keys = [self.key(shard, name) for shard in (*range(SHARDS), "meta", "trials")]
+            self.run([("SET", key, "", "EX", _FENCE_SECONDS) for key in keys])
+        outside = FENCE.set(name)
+        try:
+            yield
+        finally:
+            FENCE.reset(outside)
+        self._fence = (name, renew_at)
 
     def call(self, *command: Any) -> Any:
         return self.run([command])[0]
