@@ -1,0 +1,1 @@
+"""Finds what is wrong with a deployment and says what to do, without changing anything."""

@@ -1,0 +1,89 @@
+"""Checks what was lately refused, and what was served."""
+
+import contextlib
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+import orjson
+
+from upwell.doctor.findings import Finding, warning
+from upwell.messages import now_ms
+from upwell.settings import Settings
+from upwell.store.store import Store
+
+LETTERS = 200
+_LETTER_HOURS = 24
+_MINUTES = 60
+_ENOUGH_LISTS, _ENOUGH_REFUSALS = 100, 10
+_UNKNOWN_TYPE = re.compile(r"type: unknown type '(.*)';")
+_BAD_KEY = "Give the client a key from read_keys, or from write_keys to send data."
+_REFUSALS = {
+    "401": ("keys-refused", _BAD_KEY),
+    "403": ("keys-refused", _BAD_KEY),
+    "422": ("requests-invalid", "Each reply names the field, such as an unknown event type."),
+}
+
+
+def check_letters(letters: list[tuple[int, bytes]], settings: Settings) -> Iterator[Finding]:
+    types, others = Counter[str](), Counter[str]()
+    known = {*settings.event_weights, *settings.event_aliases}
+    for buried_at, letter in letters:
+        if now_ms() - buried_at < _LETTER_HOURS * 3_600_000:
+            reason = _reason(letter)
+            if not (unknown := _UNKNOWN_TYPE.match(reason)):
+                others[reason] += 1
+            elif unknown[1].lower() not in known:
+                types[unknown[1]] += 1
+    if types:
+        yield warning(
+            "unknown-types",
+            f"Events of unknown types were refused: {_commonest(types)}.",
+            "Add them to event_weights or event_aliases, restart the services, and run"
+            " `upwell dead-letters --replay`.",
+        )
+    if others:
+        yield warning(
+            "dead-letters",
+            f"The latest dead letters say: {_commonest(others)}.",
+            "Read them with `upwell dead-letters`, and mend their sender.",
+        )
+
+
+def check_requests(store: Store) -> Iterator[Finding]:
+    now, counts = now_ms() // 60_000, Counter[str]()
+    for minute in store.metrics.minutes(range(now - _MINUTES + 1, now + 1)):
+        counts.update(minute)
+
+    def total(prefix: str) -> float:
+        return sum(count for name, count in counts.items() if name.startswith(prefix))
+
+    for name, count in counts.items():
+        route, _, status = name.rpartition(":")
+        is_many = count >= max(_ENOUGH_REFUSALS, total(f"{route}:") / 10)
+        if route.startswith("requests:") and status in _REFUSALS and is_many:
+            code, remedy = _REFUSALS[status]
+            problem = (
+                f"{count:,.0f} {route.partition(':')[2]} requests got {status} this last hour."
+            )
+            yield warning(code, problem, remedy)
+
+    personal = total("lists:") - counts["requests:trending:200"]
+    if personal >= _ENOUGH_LISTS and counts["fallbacks"] > 0.9 * personal:
+        yield warning(
+            "same-list",
+            f"{counts['fallbacks']:,.0f} of the last hour's {personal:,.0f} lists held only what"
+            " is popular, so nearly everyone gets the same one.",
+            "Ask for lists under the ids that events carry, check that events arrive, and that"
+            " strategy is not trending. `upwell recommend USER --explain` shows one user's.",
+        )
+
+
+def _reason(letter: bytes) -> str:
+    with contextlib.suppress(ValueError, KeyError, TypeError):  # anyone may write to a topic
+        return str(orjson.loads(letter)["reason"])
+    return "not one of Upwell's letters"
+
+
+def _commonest(counts: Counter[str]) -> str:
+    return ", ".join(f"{text[:200]!r} ({count:,})" for text, count in counts.most_common(5))

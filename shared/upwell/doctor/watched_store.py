@@ -1,0 +1,91 @@
+"""The store as the doctor sees it: no call writes, and none grows with the namespace."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+
+from upwell.arrays import Array
+from upwell.bus.base import DEAD_LETTERS
+from upwell.store.documents import ItemDocuments
+from upwell.store.heartbeats import SILENCE_SECONDS, Heartbeats
+from upwell.store.layout import RECORD
+from upwell.store.logs import Logs
+from upwell.store.server import Server
+from upwell.store.store import Store
+
+_USERS_PER_SHARD = 64
+_NOTE_BYTES = 2048
+
+
+class Active(NamedTuple):
+    user: str
+    admitted_at: int  # their last event, by the consumer's clock
+    log_key: bytes
+    notes_key: bytes
+
+
+class _Heartbeats(Heartbeats):
+    def alive(self, service: str) -> list[dict[str, Any]]:
+        """Leaves the silent where they are."""
+        beats = [beat.split(b" ", 1) for beat in self._server.call("HVALS", self._key(service))]
+        now = int(self._server.call("TIME")[0])
+        return [orjson.loads(facts) for at, facts in beats if now - int(at) <= SILENCE_SECONDS]
+
+
+class _Logs(Logs):
+    def lately_active(self) -> list[Active]:
+        commands = [
+            ("ZRANGE", keys.activity, -_USERS_PER_SHARD, -1, "WITHSCORES") for keys in self._keys
+        ]
+        return [
+            Active(user.decode(), int(float(at)), keys.log + user, keys.notes + user)
+            for keys, flat in zip(self._keys, self._server.run(commands), strict=True)
+            for user, at in zip(flat[::2], flat[1::2], strict=True)
+        ]
+
+    def last_records(self, users: list[Active], count: int) -> list[Array]:
+        commands = [("GETRANGE", user.log_key, -count * RECORD.itemsize, -1) for user in users]
+        return [np.frombuffer(tail, RECORD) for tail in self._server.run(commands)]
+
+    def last_notes(self, users: list[Active]) -> list[list[dict[str, Any]]]:
+        tails = self._server.run([("GETRANGE", u.notes_key, -_NOTE_BYTES, -1) for u in users])
+        # A tail of full length starts in the middle of a line.
+        whole = (tail.splitlines()[len(tail) == _NOTE_BYTES :] for tail in tails)
+        return [list(map(orjson.loads, lines)) for lines in whole]
+
+
+class _Catalogue(ItemDocuments):
+    def examples(self, count: int) -> list[int]:
+        return list(map(int, self._server.call("HRANDFIELD", self._keys[0], count)))
+
+
+class WatchedStore(Store):
+    logs: _Logs
+    catalogue: _Catalogue
+
+    def __init__(self, server: Server) -> None:
+        super().__init__(server)
+        self.heartbeats = _Heartbeats(server)
+        self.logs = _Logs(server)
+        self.catalogue = _Catalogue(server)
+
+    def check_format(self) -> None:
+        if self.server.call("HEXISTS", self._state, "format"):
+            super().check_format()
+
+    def swap_learning(self, read: bytes, agreed: bytes) -> bool:
+        """Lets `agree` judge settings without storing them."""
+        return True
+
+    def is_restoring(self) -> bool:
+        return bool(self.server.call("HEXISTS", self._state, "restoring"))
+
+    def is_refreshing(self) -> bool:
+        return bool(self.server.call("EXISTS", self.lease("worker", 0).key))
+
+    def last_letters(self, count: int) -> list[tuple[int, bytes]]:
+        """Those on Redis Streams, each with the time of its burial."""
+        key = self.server.key("bus", DEAD_LETTERS)
+        entries = self.server.call("XREVRANGE", key, "+", "-", "COUNT", count)
+        return [(int(entry_id.split(b"-")[0]), letter) for entry_id, (_, letter) in entries]
