@@ -4,6 +4,7 @@
 #   docker compose up --build --wait
 #
 # The API is then on 127.0.0.1:8080, Kafka on 127.0.0.1:9092 and Redis on 127.0.0.1:6379.
+# docs/deploy.md describes the profiles `prometheus` and `grafana`.
 name: upwell
 
 x-environment: &environment
@@ -14,7 +15,7 @@ x-timing: &timing
   interval: 5s
   timeout: 10s
   retries: 6
-  start_period: 2m # the first start compiles the kernels
+  start_period: 2m
 
 x-service: &service
   build:
@@ -23,8 +24,8 @@ x-service: &service
   init: true
   restart: unless-stopped
   stop_grace_period: 30s
-  volumes:
-    - kernels:/var/cache/upwell
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
   depends_on:
     kafka:
       condition: service_healthy
@@ -42,7 +43,7 @@ x-background-service: &background-service
       - CMD
       - python
       - -c
-      - import urllib.request as web; web.urlopen("http://127.0.0.1:8081/healthz")
+      - import urllib.request as web; web.urlopen("http://127.0.0.1:8081/readyz")
 
 services:
   kafka:
@@ -97,7 +98,7 @@ services:
     environment:
       <<: *environment
       UPWELL_HOST: 0.0.0.0
-      UPWELL_READ_KEYS: ${UPWELL_READ_KEYS:?set it to a secret for clients that read lists}
+      UPWELL_READ_KEYS: ${UPWELL_READ_KEYS:?set it to a secret for clients that read lists},${METRICS_KEY:-}
       UPWELL_WRITE_KEYS: ${UPWELL_WRITE_KEYS:?set it to a secret for clients that send events}
     ports:
       - 127.0.0.1:8080:8080
@@ -109,7 +110,47 @@ services:
         - -c
         - import urllib.request as web; web.urlopen("http://127.0.0.1:8080/readyz")
 
+  prometheus:
+    profiles: [prometheus, grafana]
+    image: prom/prometheus:v3.5.0
+    restart: unless-stopped
+    command:
+      - --config.file=/etc/prometheus/prometheus.yml
+      - --storage.tsdb.path=/prometheus
+      - --storage.tsdb.retention.time=30d
+    secrets: [metrics_key]
+    ports:
+      - 127.0.0.1:9090:9090
+    volumes:
+      - ./deploy/prometheus/prometheus.yml:/etc/prometheus/prometheus.yml:ro
+      - ./deploy/prometheus/alerts.yml:/etc/prometheus/alerts.yml:ro
+      - prometheus:/prometheus
+
+  grafana:
+    profiles: [grafana]
+    image: grafana/grafana:12.1.0
+    restart: unless-stopped
+    depends_on: [prometheus]
+    environment:
+      GF_SECURITY_ADMIN_PASSWORD__FILE: /run/secrets/grafana_password
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/upwell.json
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+    secrets: [grafana_password]
+    ports:
+      - 127.0.0.1:3000:3000
+    volumes:
+      - ./deploy/grafana/provisioning:/etc/grafana/provisioning:ro
+      - ./deploy/grafana/dashboards:/etc/grafana/dashboards:ro
+      - grafana:/var/lib/grafana
+
+secrets:
+  grafana_password:
+    environment: GRAFANA_PASSWORD
+  metrics_key:
+    environment: METRICS_KEY
+
 volumes:
+  grafana:
   kafka:
-  kernels:
+  prometheus:
   redis:
