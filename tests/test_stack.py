@@ -194,6 +194,17 @@ def test_demo_serves_lists_to_taste_and_its_printed_commands_work(start, tmp_pat
     for url in re.findall(r"curl '(\S+)'$", run.output, re.MULTILINE):
         assert len(run.http.get(url).json()["items"]) == 10
 
+    pages = re.findall(r"http://\S+", run.output)[:2]
+    assert [page.rpartition("/")[2] for page in pages] == ["shop", "dashboard"]
+    assert all("<title>Upwell" in run.http.get(page).text for page in pages)
+
+    def someone_clicked_in_the_experiment():
+        (experiment,) = run.http.get("/v1/experiments").json()["experiments"]
+        return any(variant["clicked"]["users"] for variant in experiment["variants"])
+
+    eventually(someone_clicked_in_the_experiment)
+    assert "wishlist" in run.http.get("/v1/dead-letters").json()["letters"][0]["reason"]
+
     assert run.ctrl_c() == 0
     assert not (tmp_path / "my data" / "redis").exists()
 

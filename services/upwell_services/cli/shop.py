@@ -6,7 +6,7 @@ are listed side by side below are bought together.
 
 import itertools
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from upwell.messages import Message
@@ -27,6 +27,7 @@ class Department:
     brands: tuple[str, ...]
     qualities: tuple[str, ...]
     uses: tuple[str, ...]
+    emoji: str  # one for each kind
 
 
 # fmt: off
@@ -38,6 +39,7 @@ DEPARTMENTS = (
         ("Ridge", "Fleetmark", "Strydo"),
         ("lightweight", "breathable", "reflective", "waterproof"),
         ("race day", "muddy trails", "winter training"),
+        "👟🧦🩳🧥🎽⌚",
     ),
     Department(
         "camping",
@@ -46,6 +48,7 @@ DEPARTMENTS = (
         ("Ridge", "Pinefold", "Northmoor"),
         ("ultralight", "packable", "four-season", "rugged"),
         ("weekends in the hills", "family campsites", "long treks"),
+        "⛺🛌🏕🏮🔥🎒",
     ),
     Department(
         "coffee",
@@ -54,6 +57,7 @@ DEPARTMENTS = (
         ("Emberly", "Slowdrip", "Casa Tosta"),
         ("barista", "classic", "small-batch", "signature"),
         ("slow mornings", "the office", "cafe taste at home"),
+        "⚙🌰☕🫖⚖🥤",
     ),
     Department(
         "kitchen",
@@ -62,6 +66,7 @@ DEPARTMENTS = (
         ("Emberly", "Hearthwell", "Olivane"),
         ("professional", "hand-finished", "heavy-duty", "easy-clean"),
         ("weeknight dinners", "Sunday baking", "cooking for a crowd"),
+        "🔪🪵🍳🥘🥣🍪",
     ),
     Department(
         "garden",
@@ -70,6 +75,7 @@ DEPARTMENTS = (
         ("Fernhollow", "Pinefold", "Loam & Leaf"),
         ("recycled", "weatherproof", "heritage", "compact"),
         ("balconies", "vegetable beds", "spring planting"),
+        "🪴🌱⛏🧤✂💧",
     ),
     Department(
         "audio",
@@ -78,6 +84,7 @@ DEPARTMENTS = (
         ("Tonewick", "Halcyra", "Voltline"),
         ("wireless", "studio", "low-noise", "retro"),
         ("late-night listening", "home recording", "small rooms"),
+        "💿🎛🔊🎧🎤🎵",
     ),
     Department(
         "office",
@@ -86,6 +93,7 @@ DEPARTMENTS = (
         ("Voltline", "Plumbry", "Deskwright"),
         ("ergonomic", "adjustable", "quiet", "slim"),
         ("working from home", "long days", "shared desks"),
+        "🗄🪑💡🖥⌨🖱",
     ),
     Department(
         "cycling",
@@ -94,6 +102,7 @@ DEPARTMENTS = (
         ("Spokeway", "Fleetmark", "Gravello"),
         ("urban", "all-weather", "featherweight", "high-visibility"),
         ("the daily commute", "gravel roads", "summer tours"),
+        "⛑🔦🔒👜💨🔧",
     ),
     Department(
         "yoga",
@@ -102,6 +111,7 @@ DEPARTMENTS = (
         ("Stillwater", "Strydo", "Asanda"),
         ("organic", "non-slip", "soft-touch", "travel"),
         ("morning practice", "hot classes", "winding down"),
+        "🧘🧱🎗👖🛋📿",
     ),
     Department(
         "art",
@@ -110,6 +120,7 @@ DEPARTMENTS = (
         ("Ochre & Co", "Plumbry", "Inkmere"),
         ("artist-grade", "student", "pocket", "archival"),
         ("painting outdoors", "evening classes", "daily sketching"),
+        "📒✏🎨🖌🖼📐",
     ),
 )
 _MODEL_NAMES = (
@@ -159,6 +170,7 @@ class Shop:
         chance = random.Random(_SEED)
         self.products = list(_make_products(chance))
         self.shoppers = [_make_shopper(number + 1, chance) for number in range(SHOPPERS)]
+        self._departments = {p.item_id: p.department.name for p in self.products}
         self._shelves = {
             name: list(shelf)
             for name, shelf in itertools.groupby(self.products, lambda p: p.department.name)
@@ -177,11 +189,38 @@ class Shop:
         events.sort(key=lambda event: event["timestamp"])
         return [event | {"event_id": f"past-{number}"} for number, event in enumerate(events)]
 
-    def traffic(self) -> Iterator[Message]:
-        """Endless events with no timestamps, one visit after another."""
+    def traffic(self, ask: Callable[[Message], Message | None]) -> Iterator[Message]:
+        """Endless events with no timestamps. `ask` answers a query with a list, if it can."""
         chance = random.Random()
         while True:
-            yield from self.visit(chance.choice(self.shoppers), chance)
+            shopper = chance.choice(self.shoppers)
+            if home := ask({"user_id": shopper.user_id}):
+                yield from self._response(shopper, home, chance)
+            for event in self.visit(shopper, chance):
+                yield event
+                scrolls_down = event["type"] == "view" and chance.random() < 0.3
+                if scrolls_down and (similar := ask({"items": [event["item_id"]]})):
+                    yield from self._response(shopper, similar, chance)
+
+    def _response(
+        self, shopper: Shopper, listed: Message, chance: random.Random
+    ) -> Iterator[Message]:
+        """A shopper reads down a list, tiring as they go, and clicks at most one product."""
+        liking = {shopper.favourite.name: 0.12, shopper.sideline.name: 0.04}
+        for rank, item in enumerate(listed["items"], 1):
+            if (
+                chance.random()
+                < liking.get(self._departments.get(item["item_id"], ""), 0.01) / rank
+            ):
+                event = {
+                    "user_id": shopper.user_id,
+                    "item_id": item["item_id"],
+                    "recommendation_id": listed["recommendation_id"],
+                }
+                yield event | {"type": "click"}
+                if chance.random() < 0.25:
+                    yield event | {"type": "buy", "value": 1}
+                return
 
     def visit(self, shopper: Shopper, chance: random.Random) -> Iterator[Message]:
         """A shopper browses one department, and perhaps buys a basket."""
@@ -224,7 +263,8 @@ def _companion_kind(product: Product) -> str:
 def _make_products(chance: random.Random) -> Iterator[Product]:
     numbers = itertools.count(1)
     for department in DEPARTMENTS:
-        for kind, usual_price in department.prices.items():
+        kinds = zip(department.prices.items(), department.emoji, strict=True)
+        for (kind, usual_price), emoji in kinds:
             for model in chance.sample(_MODEL_NAMES, MODELS_PER_KIND):
                 item_id = f"sku-{next(numbers)}"
                 brand = chance.choice(department.brands)
@@ -239,6 +279,8 @@ def _make_products(chance: random.Random) -> Iterator[Product]:
                     "tags": [quality, use],
                     "attributes": {
                         "brand": brand,
+                        "kind": kind,
+                        "emoji": emoji + "\N{VARIATION SELECTOR-16}",  # in colour
                         "colour": chance.choice(_COLOURS),
                         "price": round(round(usual_price * chance.uniform(0.7, 1.5)) - 0.01, 2),
                     },

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import json
 import math
+import os
 import shlex
 import shutil
 import sysconfig
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from upwell.errors import UnavailableError
 from upwell_services.cli.common import connection_flags, listening_flags
+from upwell_services.serving.demo import DEMO_SCENARIO
 
 if TYPE_CHECKING:
     from upwell.connection import Connection
@@ -23,11 +27,14 @@ if TYPE_CHECKING:
     from upwell_services.cli.supervisor import Stack
 
 DEMO_NAMESPACE = "upwell-demo"
-DEMO_REFRESH_SECONDS = 10.0
-DEMO_EVENTS_PER_SECOND = 5
+DEMO_REFRESH_SECONDS = 120.0
+DEMO_SWITCH_EXAMPLES = 2000  # learning the switch is most of the demo's work
+DEMO_EVENTS_PER_SECOND = 10
 
 # A shopper with no history. Sent last, so the shop is complete once serving knows them.
 _NEWCOMER = "newcomer"
+# Its type is unknown, so the dashboard has a dead letter to show.
+_MISTAKE = {"user_id": "shopper-1", "item_id": "sku-1", "type": "wishlist"}
 
 
 @click.command("up")
@@ -71,6 +78,12 @@ def demo_command(**flags: Any) -> None:
 def _demo_settings(flags: dict[str, Any]) -> Settings:
     from upwell.settings import load_settings
 
+    variants = {"best-sellers": {"strategy": "popular"}, "personal": {}}
+    experiment = {"scenario": DEMO_SCENARIO, "variants": variants}
+    # The services read these for themselves.
+    os.environ["UPWELL_SCENARIOS"] = json.dumps({DEMO_SCENARIO: {}})
+    os.environ["UPWELL_EXPERIMENTS"] = json.dumps({"home-page": experiment})
+    os.environ["UPWELL_SWITCH_EXAMPLES"] = str(DEMO_SWITCH_EXAMPLES)
     settings = load_settings(**flags)
     changes: dict[str, object] = {"refresh_seconds": DEMO_REFRESH_SECONDS}
     # On shared servers, a namespace from the environment or the file is that of the real data.
@@ -97,12 +110,26 @@ def _seed(connection: Connection, shop: Shop) -> None:
 
 
 def _send_traffic(stack: Stack, connection: Connection, shop: Shop) -> None:
+    import httpx
     import orjson
 
-    for event in shop.traffic():
-        with suppress(UnavailableError):  # the services report an outage themselves
-            connection.bus.publish("events", [(event["user_id"].encode(), orjson.dumps(event))])
-        stack.watch(1 / DEMO_EVENTS_PER_SECOND)
+    keys = stack.settings.read_keys
+    headers = {"Authorization": f"Bearer {keys[0].get_secret_value()}"} if keys else {}
+
+    def ask(query: Message) -> Message | None:
+        placement = (
+            {"scenario": DEMO_SCENARIO} if "user_id" in query else {"strategy": "cooccurrence"}
+        )
+        with suppress(httpx.HTTPError):
+            reply = http.post("/v1/recommendations", json=query | placement).raise_for_status()
+            return dict(reply.json())
+        return None
+
+    with httpx.Client(base_url=stack.url, headers=headers, trust_env=False) as http:
+        for event in chain([_MISTAKE], shop.traffic(ask)):
+            with suppress(UnavailableError):  # the services report an outage themselves
+                connection.bus.publish("events", [(event["user_id"].encode(), orjson.dumps(event))])
+            stack.watch(1 / DEMO_EVENTS_PER_SECOND)
 
 
 def _invitation(stack: Stack, shop: Shop, flags: dict[str, Any]) -> str:
@@ -112,9 +139,14 @@ def _invitation(stack: Stack, shop: Shop, flags: dict[str, Any]) -> str:
     api = f"{stack.url}/v1"
     event = f'{{"user_id": "{_NEWCOMER}", "item_id": "{product.item_id}", "type": "buy"}}'
     return f"""
-The demo is ready: {stack.url}/docs
+The demo is ready.
+
+  Storefront  {stack.url}/shop
+  Dashboard   {stack.url}/dashboard
+  API pages   {stack.url}/docs
 
 {len(shop.products)} products and {len(shop.shoppers)} shoppers, who keep shopping. Ctrl-C stops it.
+One of their events is bad on purpose, to show a dead letter.
 
 What is popular, and the list of a shopper who is into {shopper.favourite.name}:
   {curl} '{api}/trending?fields=title'

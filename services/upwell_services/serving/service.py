@@ -12,7 +12,7 @@ from upwell.errors import UpwellError
 from upwell.metrics import gauges
 from upwell.metrics.recording import Recorder
 from upwell.running import every
-from upwell_services.serving import operations, routes
+from upwell_services.serving import letters, operations, routes, site
 from upwell_services.serving.access import Access
 from upwell_services.serving.http import Api
 from upwell_services.serving.lists import Lists
@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 ROUTES = [
     *routes.ROUTES,
     *operations.ROUTES,
+    *letters.ROUTES,
+    *site.ROUTES,
 ]
 
 
