@@ -148,7 +148,8 @@ def plain_cosines(titles, weights):
     return vectors @ profile / np.linalg.norm(profile)
 
 
-catalogues = st.lists(st.text("abcdefghijkl", min_size=1, max_size=9), min_size=3, max_size=20)
+# Each letter is a word; "a" is a stop word.
+catalogues = st.lists(st.text("bcdefghijkl", min_size=1, max_size=9), min_size=3, max_size=20)
 
 
 @quick

@@ -53,6 +53,13 @@ def current(document: bytes) -> Message:
     return {name: value for name, value in fields.items() if value is not None}
 
 
+def stated(profile: bytes) -> Message:
+    """A user's fields, with their attributes beside them."""
+    fields = current(profile)
+    attributes: Message = fields.pop("attributes", {})
+    return attributes | fields
+
+
 def is_live(fields: Message) -> bool:
     return bool(fields) and "deleted" not in fields
 

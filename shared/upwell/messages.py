@@ -32,6 +32,7 @@ ID_FIELDS: dict[Kind, str] = {"items": "item_id", "users": "user_id"}
 MAX_MESSAGE_BYTES = 256 * 1024
 MAX_ID_LENGTH = 512
 MAX_VALUE = 1e15
+MAX_VECTOR_LENGTH = 4096
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LAST_EPOCH_SECOND = 20_000_000_000  # the year 2603; a larger number is milliseconds
@@ -117,6 +118,9 @@ Attribute = Annotated[
         schema.list_schema(schema.union_schema(list(_SCALARS), mode="left_to_right")),
     ),
 ]
+Vector = Annotated[
+    list[Annotated[float, Field(allow_inf_nan=False)]], Field(max_length=MAX_VECTOR_LENGTH)
+]
 
 
 def _example(**message: Any) -> Any:
@@ -155,6 +159,7 @@ class Item(TypedDict, total=False):
     url: str | None
     image_url: str | None
     group_id: OptionalId
+    embedding: Vector | None
     updated_at: Time | None
     deleted: bool | None
 

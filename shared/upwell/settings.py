@@ -110,6 +110,7 @@ class Rule(Section):
     min_history: int = 0  # liked items
     max_history: int | None = None
     in_visit: bool | None = None
+    sheep: bool | None = None  # collaborative signals fit the user badly
 
 
 class Switching(Section):
@@ -164,6 +165,7 @@ HYBRIDS: dict[str, Hybrid] = {
         shelves=[Shelf(use="cooccurrence", slots=2), Shelf(use="als"), Shelf(use="trending")],
     ),
     "meta-level": MetaLevel(kind="meta-level", stages=["content", "als"]),
+    "sheep": Switching(kind="switching", rules=[Rule(use="content", sheep=True), Rule(use="auto")]),
 }
 
 

@@ -46,7 +46,8 @@ def _plan_flag(name: str, kind: type, text: str) -> Callable[[Command], Command]
     "strategies",
     multiple=True,
     metavar="NAME",
-    help="Only this strategy; the switch is auto. Repeatable.  [default: all]",
+    help="Only this strategy; the switch is auto, and all enables every method. Repeatable.  "
+    "[default: those enabled]",
 )
 @_plan_flag("-k", int, "The length of a list.")
 @_plan_flag("--questions", int, "The most questions to ask.")
@@ -148,6 +149,8 @@ def _show(report: Report) -> None:
     console.width = min(console.width, _WIDTH) if console.is_terminal else _WIDTH
     overall = report.overall
     console.print(wording.scope(report), _overall_table(report), _group_table(report), sep="\n")
+    if report.ratings:
+        console.print(_rating_table(report))
     if overall.branches:
         shares = ", ".join(f"{name} {share:.1%}" for name, share in overall.branches.items())
         console.print(f"Branches that served auto: {shares}.")
@@ -174,6 +177,13 @@ def _overall_table(report: Report) -> Table:
         estimates = (quality.ndcg, quality.hit_rate, quality.mrr)
         cells = (f"{number(each.value)} {interval(each)}" for each in estimates)
         table.add_row(name, *cells, f"{quality.coverage:.1%}", number(quality.novelty, 1))
+    return table
+
+
+def _rating_table(report: Report) -> Table:
+    table = _table("RMSE", "MAE", "Ratings")
+    for name, error in report.ratings.items():
+        table.add_row(name, f"{error.rmse:.3f}", f"{error.mae:.3f}", f"{error.ratings:,}")
     return table
 
 

@@ -1,6 +1,6 @@
 """The client's methods. The blocking client runs these same ones."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, ParamSpec, Self, Unpack, cast
 
 from upwell.client.buffer import Buffer
@@ -14,10 +14,13 @@ from upwell.client.shapes import (
     Event,
     Experiments,
     Id,
+    Interests,
     Item,
     Options,
     Query,
+    Ratings,
     Recommendations,
+    Scalar,
     Scenarios,
     Strategies,
     TrendingOptions,
@@ -140,6 +143,23 @@ class AsyncClient(Config):
         """Why an item is, or is not, in the list that `query` asks for."""
         body = as_body({"item_id": item_id, **query})
         return cast(Absence, await self._http.read("/v1/why-not", body=body))
+
+    async def ratings(
+        self,
+        user_id: Id,
+        items: Sequence[Id],
+        *,
+        context: Mapping[str, Scalar] | None = None,
+        strategy: str | None = None,
+    ) -> Ratings:
+        """The rating that a user would give each item, from `rating-blend` by default."""
+        query = {"user_id": user_id, "items": items, "context": context, "strategy": strategy}
+        return cast(Ratings, await self._http.read("/v1/ratings", body=as_body(query)))
+
+    async def interests(self, user_id: Id, field: str, *, n: int | None = None) -> Interests:
+        """The values of an item field, such as brands, that a user would like."""
+        path = f"/v1/users/{segment(user_id)}/interests"
+        return cast(Interests, await self._http.read(path, {"field": field, "n": n}))
 
     async def get_item(self, item_id: Id) -> Item | None:
         return cast(Item | None, await self._find(f"/v1/items/{segment(item_id)}"))

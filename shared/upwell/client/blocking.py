@@ -76,6 +76,8 @@ class Client(Config):
     trending = _blocking(AsyncClient.trending)
     query = _blocking(AsyncClient.query)
     why_not = _blocking(AsyncClient.why_not)
+    ratings = _blocking(AsyncClient.ratings)
+    interests = _blocking(AsyncClient.interests)
     get_item = _blocking(AsyncClient.get_item)
     get_user = _blocking(AsyncClient.get_user)
     export_user = _blocking(AsyncClient.export_user)

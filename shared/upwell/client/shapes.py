@@ -40,6 +40,7 @@ class Item(TypedDict, total=False):
     url: str | None
     image_url: str | None
     group_id: Id | None
+    embedding: Sequence[float] | None
     updated_at: Time | None
     deleted: bool | None
 
@@ -127,6 +128,7 @@ class Recommendations(TypedDict):
     strategy: str
     next_cursor: str | None
     items: list[ListedItem]
+    degraded: NotRequired[bool]
     experiment: NotRequired[str]
     variant: NotRequired[str]
 
@@ -137,6 +139,28 @@ class Absence(TypedDict):
     reason: str
     detail: str
     rank: int | None
+
+
+class Rating(TypedDict):
+    item_id: str
+    rating: float
+
+
+class Ratings(TypedDict):
+    strategy: str
+    scale: list[float]  # the lowest rating and the highest
+    ratings: list[Rating]
+
+
+class Interest(TypedDict):
+    value: str | float
+    score: float
+    new: bool
+
+
+class Interests(TypedDict):
+    field: str
+    values: list[Interest]
 
 
 class UserExport(TypedDict):

@@ -11,6 +11,7 @@ import numpy as np
 from upwell.errors import UpwellError
 from upwell.evaluation.metrics import score_groups
 from upwell.evaluation.outcomes import Plan
+from upwell.evaluation.rating_errors import rating_errors
 from upwell.evaluation.report import Log, Report
 from upwell.files.options import ReadOptions
 from upwell.settings import Settings, load_settings
@@ -81,7 +82,7 @@ def evaluate(
         rejected=sieve.rejected,
         first_rejects=sieve.first,
     )
-    return Report(log, plan, score_groups(outcomes))
+    return Report(log, plan, score_groups(outcomes), rating_errors(outcomes))
 
 
 class _Sieve:

@@ -114,6 +114,10 @@ def score_groups(outcomes: Outcomes) -> dict[str, Group]:
             f"The answer had been liked fewer than {ESTABLISHED_LIKINGS} times",
             past.likings(answers[:, None])[:, 0] < ESTABLISHED_LIKINGS,
         ),
+        "sheep": group(
+            "The user's likes were shared by hardly anyone, or agreed with no group",
+            np.zeros(len(answers), bool) if outcomes.sheep is None else outcomes.sheep,
+        ),
     }
 
 

@@ -1,8 +1,8 @@
 """What a replay of a log asks, and what it finds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from upwell.arrays import Array, Items
+from upwell.arrays import Array, Items, Mask
 
 
 @dataclass(frozen=True)
@@ -31,3 +31,5 @@ class Outcomes:
     lists: dict[str, Items]  # by strategy, (questions, k), padded with -1; "auto" is the default
     branches: list[str]  # the `strategy` that the default's reply named
     refreshes: list[int]  # the indices before which the worker ran
+    sheep: Mask | None = None  # by question: collaborative signals fit the user badly
+    misses: dict[str, Array] = field(default_factory=dict)  # by rating model: predicted less given

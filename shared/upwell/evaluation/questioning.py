@@ -1,6 +1,8 @@
 """Replays a log in time order: ask for a user's list, then learn what they did."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -14,9 +16,10 @@ from upwell.learning.replay import Replay
 from upwell.learning.taste import Weighting
 from upwell.learning.training import fitted
 from upwell.mirror.scene import Scene, model_from
-from upwell.pipeline import strategies
+from upwell.pipeline import sheep, strategies
 from upwell.pipeline.stages import Ranked, Turn, leaving_out
 from upwell.settings import Settings
+from upwell.signals.base import Person, Rater
 from upwell.signals.registry import ALL, METHODS, MODELS, published
 from upwell.store.layout import RATE
 
@@ -39,18 +42,30 @@ def question_log(
     questions = questions[(start <= questions) & (questions < end)]
     if not len(questions):
         raise UpwellError(f"No user likes a new item after event {start:,} of {len(log):,}.")
-    questions = questions[
-        np.linspace(0, len(questions) - 1, min(plan.questions, len(questions))).astype(int)
-    ]
+    questions = _evenly(questions, plan.questions)
+    rated = _evenly(system.ratings_to_predict(start, end), plan.questions)
     refreshes = list(range(start, questions[-1] + 1, max(1, round(len(log) * plan.refresh_every))))
 
     lists = {name: np.full((len(questions), plan.k), -1, np.int32) for name in system.names}
-    due, branches, history_lengths = refreshes[::-1], [], []
-    for number, question in enumerate(questions.tolist()):
-        while due and due[-1] <= question:
+    due, branches, history_lengths, strays = refreshes[::-1], [], [], []
+    misses, to_predict = defaultdict(list), rated[::-1].tolist()
+
+    def advance(event: int) -> None:
+        while due and due[-1] <= event:
             system.learn_until(due.pop())
             system.refresh()
-        system.learn_until(question)
+        system.learn_until(event)
+
+    def predict_before(event: int) -> None:
+        while to_predict and to_predict[-1] < event:
+            advance(to_predict.pop())
+            for name, miss in system.rating_misses().items():
+                misses[name].append(miss)
+
+    for number, question in enumerate(questions.tolist()):
+        predict_before(question)
+        advance(question)
+        strays.append(system.is_sheep())
         history_length, ranked = system.ask(plan.k)
         history_lengths.append(history_length)
         for name, own in ranked.items():
@@ -58,6 +73,7 @@ def question_log(
         branches.append(ranked.get(strategies.AUTO, ranked[system.names[0]]).branch)
         if on_progress:
             on_progress(question + 1 - start, int(questions[-1]) + 1 - start)
+    predict_before(end)
     return Outcomes(
         loaded.item_names,
         log.owners[:end].astype(np.int32),
@@ -69,7 +85,13 @@ def question_log(
         lists,
         branches,
         refreshes,
+        np.array(strays),
+        {name: np.array(own) for name, own in misses.items()},
     )
+
+
+def _evenly(events: Array, limit: int) -> Array:
+    return events.take(np.linspace(0, len(events) - 1, min(limit, len(events))).astype(int))
 
 
 class Rehearsal:
@@ -95,12 +117,11 @@ class Rehearsal:
             )
         others = sorted(known.keys() - {strategies.AUTO, strategies.BLEND, "again", "interests"})
         self.names = list(dict.fromkeys(names)) or [strategies.AUTO, *others]
-        live = scene.signals.keys() - set(MODELS)
-        self._needed = [
-            name
-            for name in published(settings)
-            if name in self.names or not live.union(MODELS, METHODS).issuperset(self.names)
-        ]
+        alone = {*scene.signals, *MODELS, *METHODS}.issuperset(self.names)
+        wanted = {*self.names, *scene.methods}
+        self._needed = [name for name in published(settings) if name in wanted or not alone]
+        if self._needed and "als" not in self._needed:
+            self._needed.append("als")  # it tells which users are grey sheep
         scene.make_room(len(loaded.catalogue))
         scene.catalogue.update(enumerate(loaded.catalogue))
         scene.weighting = self.weighting_at(0)
@@ -115,6 +136,10 @@ class Rehearsal:
         self._replay.learn_until(end)
 
     def refresh(self) -> None:
+        list(self.refreshing())
+
+    def refreshing(self) -> Iterator[str]:
+        """Each model's name, once it is fitted and in service."""
         if not self._needed:
             return
         scene, past = self._scene, self._loaded.log.part(0, self._replay.position)
@@ -134,17 +159,43 @@ class Rehearsal:
                 raise result
             self._published[name] = result
             scene.install(name, model_from(name, result))
+            yield name
 
-    def ask(self, count: int) -> tuple[int, dict[str, Ranked]]:
-        """The history length and the lists of the user whose event is next."""
+    @contextmanager
+    def turn(self, count: int) -> Iterator[Turn]:
+        """A request by the user whose event is next."""
         scene, subject = self._scene, self._replay.subject()
         allowed = scene.catalogue.selection(int(self._times[self._replay.position])).products
         with leaving_out(allowed, subject.acted_on):
-            turn = Turn(scene, subject, allowed, count)
-            own = {strategies.AUTO: scene.settings.strategy}
-            return len(subject.acted_on), {
+            yield Turn(scene, subject, allowed, count)
+
+    def ask(self, count: int) -> tuple[int, dict[str, Ranked]]:
+        """The history length and the lists of the user whose event is next."""
+        with self.turn(count) as turn:
+            own = {strategies.AUTO: turn.scene.settings.strategy}
+            return len(turn.subject.acted_on), {
                 n: strategies.rank(turn, own.get(n, n)) for n in self.names
             }
+
+    def is_sheep(self) -> bool:
+        """Of the user whose event is next."""
+        return sheep.is_sheep(Turn(self._scene, self._replay.subject(), np.ones(0, np.bool_), 0))
+
+    def ratings_to_predict(self, start: int, end: int) -> Array:
+        ratings = self._ratings[slice(*self._ratings.searchsorted([start, end]))]
+        return ratings if self._scene.methods else ratings[:0]
+
+    def rating_misses(self) -> dict[str, float]:
+        """By rating model: its prediction of the next event's rating, less that rating."""
+        scene, log, event = self._scene, self._loaded.log, self._replay.position
+        profile, given = log.profile(log.owners[event]), log.records[log.places[event]]
+        person = Person(log.history(event), scene.weighting, scene.popularity.time, profile)
+        item = np.array([given["item"]], np.int32)
+        return {
+            name: float(model.predict(person, item)[0] - given["value"])
+            for name, model in scene.signals.items()
+            if isinstance(model, Rater)
+        }
 
     def _ratings_between(self, start: int, end: int) -> Array:
         return self._rating_values[slice(*self._ratings.searchsorted([start, end]))]

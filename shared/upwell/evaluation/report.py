@@ -1,6 +1,6 @@
 """What an evaluation reports. The fields are the keys of its JSON."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import orjson
@@ -37,6 +37,13 @@ class Group:
 
 
 @dataclass(frozen=True)
+class RatingError:
+    rmse: float
+    mae: float
+    ratings: int
+
+
+@dataclass(frozen=True)
 class Log:
     files: list[str]
     events: int
@@ -51,6 +58,7 @@ class Report:
     log: Log
     plan: Plan
     groups: dict[str, Group]  # "all" comes first
+    ratings: dict[str, RatingError] = field(default_factory=dict)  # by enabled rating model
 
     @property
     def overall(self) -> Group:

@@ -78,6 +78,9 @@ class Stager:
             return as_time(self._table, column, self._options)
         if field in _NUMBER_FIELDS:
             return values.as_number(self._table, column, self._options)
+        if field == "embedding":
+            vector = f"TRY_CAST({column.text} AS DOUBLE[])"
+            return Value(f"to_json({vector})", "a list of numbers")
         if field in LIST_FIELDS:
             return values.as_list(column, self._options)
         if field in BOOLEAN_FIELDS:

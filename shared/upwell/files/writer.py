@@ -28,6 +28,7 @@ from upwell.messages import TIME_FIELDS, Kind, Message
 
 _PARQUET_TYPES = {
     "value": "DOUBLE",
+    "embedding": "DOUBLE[]",
     **dict.fromkeys(TIME_FIELDS, "TIMESTAMPTZ"),
     **dict.fromkeys(LIST_FIELDS, "VARCHAR[]"),
     **dict.fromkeys(BOOLEAN_FIELDS, "BOOLEAN"),

@@ -92,7 +92,7 @@ def to_records(
     records["session"][indices] = sessions
     identities[indices] = np.array(hashed, np.uint64)
     subject = records["item"].astype(np.uint64) << np.uint64(16) | records["type"]
-    records["identity"] = _scrambled(_scrambled(identities) + subject)
+    records["identity"] = scrambled(scrambled(identities) + subject)
 
     users: dict[str, int] = {}
     owners = [users.setdefault(e.get("user_id") or owner_of(e), len(users)) for e in events]
@@ -122,7 +122,7 @@ def _type_codes(type_ids: Assign, names: list[str]) -> list[int]:
     )
 
 
-def _scrambled(keys: Array) -> Array:
+def scrambled(keys: Array) -> Array:
     """The SplitMix64 finaliser: a bijection in which every bit moves every other."""
     keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

@@ -16,6 +16,7 @@ from upwell.learning.taste import Weighting
 from upwell.learning.training import fitted
 from upwell.messages import KINDS, Message, now_ms
 from upwell.mirror.variants import products_of
+from upwell.pipeline.strategies import check_enabled
 from upwell.settings import Settings
 from upwell.signals.registry import enabled
 from upwell.store.layout import NOTED, RECORD, Runs
@@ -29,6 +30,7 @@ log = logging.getLogger(__name__)
 
 def refresh(store: Store, settings: Settings, lease: Lease) -> list[str]:
     """Returns the models that failed, whose last versions stay in service."""
+    check_enabled(settings)
     # Recorded as failed until it ends, so that one that kills its process is not rerun at once.
     seen = messages_seen(store)
     store.record_refresh(seen | {"time": now_ms(), "failed": 1})

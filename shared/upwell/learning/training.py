@@ -5,14 +5,18 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from upwell.arrays import Arrays
+from upwell.documents import merged
 from upwell.learning.eventlog import Catalogue, EventLog
 from upwell.learning.taste import Weighting
 from upwell.learning.tuning import learn_switch
 from upwell.mirror.scene import Scene, model_from
 from upwell.settings import Settings
+from upwell.signals.base import TrainingData
 from upwell.signals.registry import METHODS, NOTHING, SWITCH, is_nothing, model_module, published
 
 log = logging.getLogger(__name__)
+
+_TESTED = ("item_id", "categories", "tags", "attributes")
 
 
 def fitted(
@@ -41,9 +45,20 @@ def fitted(
                 for needed in ("content", *standing, SWITCH):
                     if arrays := last(needed):
                         scene.install(needed, model_from(needed, arrays))
+                if "rules" in scene.methods:
+                    _declare(scene, data)
                 result = learn_switch(events, scene, data)
         except Exception as error:
             yield name, error
         if result is not None:
             log.info("Fitted %s in %.1f s", name, time.monotonic() - started)
             yield name, result
+
+
+def _declare(scene: Scene, data: TrainingData) -> None:
+    """The fields that rules test. A date would tell the replay what is published later."""
+    scene.make_room(data.item_count)
+    scene.catalogue.update(
+        (item, merged(b"", [((0, 0), {n: fields[n] for n in _TESTED if n in fields})]))
+        for item, fields in data.catalogue()
+    )

@@ -138,6 +138,9 @@ class Catalogue:
             published > -_NEVER, published, np.where(acted, acted, self.declared_at[rows])
         )
 
+    def has(self, field: str) -> bool:
+        return field in self._columns
+
     def column(self, field: str, option: str) -> Column:
         if field not in self._columns:
             close = difflib.get_close_matches(field, self._columns, 1)

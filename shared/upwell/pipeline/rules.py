@@ -3,6 +3,7 @@
 It serves until a learned switch does better, and always for the items that go with an item.
 """
 
+from upwell.pipeline.sheep import is_black_sheep
 from upwell.pipeline.stages import Ranked, Turn, blended
 
 _LONG_HISTORY = 5
@@ -26,6 +27,8 @@ def by_rules(turn: Turn) -> Ranked:
 def _leader(turn: Turn) -> str:
     if not turn.subject.liked:
         return "interests" if turn.knows("interests") else "trending"
+    if is_black_sheep(turn) and turn.knows("content"):
+        return "content"
     if turn.subject.liked >= _LONG_HISTORY and turn.query("als") is not None:
         return "als"
     return next(filter(turn.knows, ("cooccurrence", "content", "als")), "trending")

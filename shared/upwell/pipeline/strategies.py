@@ -10,6 +10,7 @@ from upwell.errors import InvalidInputError, NotReadyError, UpwellError
 from upwell.mirror.scene import Scene
 from upwell.pipeline.features import SITUATIONS, facts_of, gathered, situation_of, source_named
 from upwell.pipeline.rules import by_rules
+from upwell.pipeline.sheep import is_sheep
 from upwell.pipeline.stages import Ranked, Turn, blended, selected
 from upwell.settings import MetaLevel, Mixed, Settings, Switching, Weighted
 from upwell.signals.registry import ALL, METHODS, MODELS, placed
@@ -145,6 +146,7 @@ def _switching(turn: Turn, hybrid: Switching) -> Ranked:
     for rule in hybrid.rules:
         too_long = rule.max_history is not None and subject.liked > rule.max_history
         fits = rule.min_history <= subject.liked and rule.in_visit in (None, subject.in_visit)
+        fits = fits and (rule.sheep is None or rule.sheep == is_sheep(turn))
         is_signal = rule.use in turn.scene.signals or rule.use in (*MODELS, *METHODS)
         if fits and not too_long and (not is_signal or turn.knows(rule.use)):
             return rank(turn, rule.use)

@@ -14,6 +14,9 @@ Moffat, "Pruned Query Evaluation Using Pre-Computed Impacts" (2006).
     impacts      uint8  (postings,)      255 times the term's weight in the item's unit vector
 """
 
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
 import numpy as np
 
 from upwell.arrays import Array, Arrays, Items, Mask, Scores, grown
@@ -36,10 +39,11 @@ from upwell.signals.vectors import read_only
 
 OVERLAY_ROWS = 8192  # changes remembered between refreshes; a power of two
 _POSTED_TERMS = 12  # of each item
+_USERS_TAGS = 12  # of each item, the most applied
 
 
 def fit(data: TrainingData, settings: Settings, previous: Arrays | None) -> Arrays | None:
-    found = count_terms(data.catalogue())
+    found = count_terms(_with_users_tags(data))
     documents = len(found.items)
     if not documents:
         return None
@@ -67,6 +71,24 @@ def fit(data: TrainingData, settings: Settings, previous: Arrays | None) -> Arra
         "postings": items[order].astype(np.int32),
         "impacts": impacts[order],
     }
+
+
+def _with_users_tags(data: TrainingData) -> Iterator[tuple[int, Message]]:
+    """Each user counts once for a tag. An item that was never declared has its tags alone."""
+    applied = defaultdict[int, Counter[str]](Counter)
+    for _, item, tag in dict.fromkeys(data.tags()):
+        applied[item][tag] += 1
+
+    def tags(item: int) -> list[str]:
+        counts = applied.pop(item).most_common(_USERS_TAGS)
+        return [tag for tag, count in counts for _ in range(count.bit_length())]
+
+    for item, fields in data.catalogue():
+        if item in applied:
+            fields = fields | {"tags": [*fields.get("tags", ()), *tags(item)]}
+        yield item, fields
+    for item in list(applied):
+        yield item, {"tags": tags(item)}
 
 
 def empty() -> Arrays:

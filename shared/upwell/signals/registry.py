@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 class Method(NamedTuple):
     needs: str = "events"  # what is missing, if `fit` finds nothing to learn
-    rates: bool = False  # its model is also a `Rater`
     from_events: bool = True  # so a replay must fit it again, from the past alone
     live: bool = False  # it learns nothing: its module has `signal(scene)` in place of `fit`
 
@@ -30,18 +29,18 @@ METHODS = {
     "random": Method(live=True),
     "newest": Method(live=True),
     "rules": Method("rules in methods.rules", live=True),
-    "bias": Method("ratings", rates=True),
-    "item-knn": Method(rates=True),
-    "user-knn": Method(rates=True),
-    "knn-fusion": Method(rates=True),
+    "bias": Method("ratings"),
+    "item-knn": Method(),
+    "user-knn": Method(),
+    "knn-fusion": Method(),
     "svd": Method(),
-    "biased-mf": Method("ratings", rates=True),
-    "svdpp": Method("ratings", rates=True),
+    "biased-mf": Method("ratings"),
+    "svdpp": Method("ratings"),
     "bpr": Method(),
-    "fm": Method(rates=True),
+    "fm": Method(),
     "tensor": Method(),
-    "rbm": Method(rates=True),
-    "rating-blend": Method("ratings", rates=True),
+    "rbm": Method(),
+    "rating-blend": Method("ratings"),
     "lsi": Method(_TEXT, from_events=False),
     "topics": Method(_TEXT, from_events=False),
     "profile": Method(_TEXT, from_events=False),
@@ -50,7 +49,7 @@ METHODS = {
     "bayes": Method("events of users who have attributes"),
     "demographic": Method("events of users who have attributes"),
     "cluster": Method(),
-    "social": Method("events of users whom others follow"),
+    "social": Method(),
 }
 ALL = "all"
 MODELS = ("als", "ease", "content")

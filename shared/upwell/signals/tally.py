@@ -32,6 +32,11 @@ def unless_empty(found: tuple[Items, Array, Items]) -> Tally | None:
     return Tally(*found) if len(found[0]) else None
 
 
+def tally_of(items: Array, votes: Array) -> Tally | None:
+    """Each item's votes, summed. The arguments are left as they are."""
+    return unless_empty(tally(items.astype(np.int32), votes.astype(np.float32).reshape(-1, 1)))
+
+
 @kernel
 def _slot(table: Items, items: Items, item: int) -> np.uint64:
     mask = np.uint64(len(table) - 1)

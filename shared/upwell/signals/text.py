@@ -9,10 +9,13 @@ import regex
 from xxhash import xxh32_intdigest
 
 from upwell.messages import Message
+from upwell.signals.stop_words import STOP_WORDS
 
 MAX_CHARACTERS = 2000  # of a field: its opening says what it is about
 _LONGEST_LABEL = 60  # a longer attribute is prose
 _TITLE_COUNT, _LABEL_COUNT, _PROSE_COUNT = 1.0, 1.5, 0.25
+_STOP_WORD_SHARE = 0.02
+_MOST_NUMBERS = 16  # a longer list of them is a vector
 _BIN_WIDTH = 0.4  # in natural logs: a factor of 1.5
 
 _WORD = regex.compile(r"\w+")
@@ -51,6 +54,10 @@ def _bins(name: str, number: float) -> Iterator[tuple[str, float]]:
         yield f"{name}~{nearest + step}", share
 
 
+def is_numbers(value: object) -> bool:
+    return isinstance(value, list) and all(type(each) in (int, float) for each in value)
+
+
 def terms_of(document: Message) -> tuple[list[int], list[float]]:
     """The 32-bit hash of each occurrence of a term in an item, and how much it counts."""
     tags = document.get("tags") or ()
@@ -60,6 +67,8 @@ def terms_of(document: Message) -> tuple[list[int], list[float]]:
     labels += [(f"tag:{_folded(tag)}", _LABEL_COUNT) for tag in tags]
     prose = words(document.get("description") or "") + words(" ".join(tags))
     for name, held in (document.get("attributes") or {}).items():
+        if is_numbers(held) and len(held) > _MOST_NUMBERS:
+            continue
         for value in held if isinstance(held, list) else [held]:
             if isinstance(value, str) and len(value) > _LONGEST_LABEL:
                 prose += words(value)
@@ -71,4 +80,7 @@ def terms_of(document: Message) -> tuple[list[int], list[float]]:
     terms = title + prose + [label for label, _ in labels]
     counts = [_TITLE_COUNT] * len(title) + [_PROSE_COUNT] * len(prose)
     counts += [count for _, count in labels]
+    for at, term in enumerate(terms):
+        if term in STOP_WORDS:
+            counts[at] *= _STOP_WORD_SHARE
     return list(map(xxh32_intdigest, map(str.encode, terms))), counts

@@ -45,7 +45,7 @@ def index_vectors(vectors: Array) -> Arrays:
     items = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)].astype(np.int32)
     centres, spreads = _cluster(vectors, lengths, items)
     chunks = np.split(vectors, range(_CHUNK, len(vectors), _CHUNK))
-    directions = _unit(centres)
+    directions = unit(centres)
     clusters = np.concatenate([(chunk @ directions.T).argmax(axis=1) for chunk in chunks])
     clusters = clusters[items].astype(np.int16)
     items = items[np.argsort(clusters, kind="stable")]
@@ -63,9 +63,9 @@ def index_vectors(vectors: Array) -> Arrays:
     }
 
 
-def _unit(vectors: Array) -> Array:
-    unit: Array = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)
-    return unit
+def unit(vectors: Array) -> Array:
+    scaled: Array = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)
+    return scaled
 
 
 def _cluster(vectors: Array, lengths: Scores, items: Items) -> tuple[Array, Scores]:
@@ -76,10 +76,10 @@ def _cluster(vectors: Array, lengths: Scores, items: Items) -> tuple[Array, Scor
         return np.zeros((1, vectors.shape[1]), np.float32), np.ones(1, np.float32)
     count = min(_MAX_CLUSTERS, int(2 * len(items) ** 0.5))
     draws = np.random.default_rng(0).exponential(size=len(items)) / lengths[items]
-    sample = _unit(vectors[items[np.argsort(draws)[: count * _SAMPLES_PER_CLUSTER]]])
+    sample = unit(vectors[items[np.argsort(draws)[: count * _SAMPLES_PER_CLUSTER]]])
     centres = sample[:count]
     for _ in range(_CLUSTERING_ROUNDS):
-        nearest = (sample @ _unit(centres).T).argmax(axis=1)
+        nearest = (sample @ unit(centres).T).argmax(axis=1)
         shares = (1 / np.bincount(nearest)[nearest]).astype(np.float32)
         members = csr_array((shares, (nearest, np.arange(len(sample)))), (count, len(sample)))
         centres = members @ sample

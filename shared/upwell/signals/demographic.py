@@ -1,0 +1,37 @@
+"""What users with similar attributes like. Each votes with their cosine to the user.
+
+That sum is linear in the user's traits, so it is kept by trait, and no other user is looked up.
+
+    hashes  uint32  (traits,)
+    items   int32   (favourites,)
+    votes   float32 (traits, favourites)
+"""
+
+import numpy as np
+
+from upwell.arrays import Arrays
+from upwell.settings import Settings
+from upwell.signals.base import Taste, TrainingData
+from upwell.signals.tables import likes_of, most_liked, unit_rows
+from upwell.signals.tally import Tallied, Tally, tally_of
+from upwell.signals.traits import traits_of, traits_of_all
+
+
+def fit(data: TrainingData, settings: Settings, previous: Arrays | None) -> Arrays | None:
+    if (traits := traits_of_all(data)) is None:
+        return None
+    likes = likes_of(data)[traits.rows]
+    if not len(items := most_liked(likes)):
+        return None
+    users = unit_rows(traits.counts.multiply(traits.rarities).tocsr())
+    votes = (users.T @ likes[:, items]).toarray() * traits.rarities[:, None]
+    return {"hashes": traits.hashes, "items": items, "votes": votes.astype(np.float32, order="C")}
+
+
+class Model(Tallied):
+    def __init__(self, arrays: Arrays) -> None:
+        self._arrays = arrays
+
+    def encode(self, taste: Taste) -> Tally | None:
+        traits, amounts = traits_of(taste, self._arrays["hashes"])
+        return tally_of(self._arrays["items"], amounts @ self._arrays["votes"][traits])

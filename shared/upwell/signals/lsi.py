@@ -1,0 +1,28 @@
+"""Latent semantic indexing: the truncated SVD, by Lanczos, of the items' TF-IDF matrix.
+
+Items that share no word are alike if their words occur together elsewhere. Deerwester et al.,
+"Indexing by Latent Semantic Analysis" (1990).
+"""
+
+from upwell.arrays import Arrays
+from upwell.settings import Settings
+from upwell.signals.alike import Alike, directions
+from upwell.signals.base import TrainingData
+from upwell.signals.tables import shared_terms, unit_rows
+
+Model = Alike
+
+_TERMS = 50_000
+
+
+def fit(data: TrainingData, settings: Settings, previous: Arrays | None) -> Arrays | None:
+    from scipy.sparse.linalg import svds
+
+    terms = shared_terms(data.catalogue(), _TERMS)
+    if terms is None or min(terms.counts.shape) < 3:
+        return None
+    matrix = unit_rows(terms.counts.sqrt().multiply(terms.rarities).tocsr())
+    # With a factor for every term, nothing would be latent.
+    factors = min(settings.methods.lsi.factors, max(2, min(matrix.shape) // 2))
+    left, strengths, _ = svds(matrix.astype(float), factors, rng=0)
+    return directions(terms.rows, left * strengths, data.item_count)

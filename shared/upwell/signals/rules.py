@@ -1,0 +1,54 @@
+"""Knowledge-based: an item scores the weights of the rules that the user meets and it satisfies.
+
+A rule's `when` tests the user's profile and the request's context, and its `prefer` tests items.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from upwell.arrays import Scores
+from upwell.conditions import Condition, Reference, Test, resolved, tests_in, values_of
+from upwell.documents import stated
+from upwell.messages import Message
+from upwell.mirror.columns import Column
+from upwell.mirror.scene import Scene
+from upwell.signals.base import Taste
+from upwell.signals.scanned import Scanned
+
+
+def signal(scene: Scene) -> "Rules | None":
+    return Rules(scene) if scene.settings.methods.rules else None
+
+
+class Rules(Scanned):
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+
+    def encode(self, taste: Taste) -> Scores | None:
+        catalogue, person = self._scene.catalogue, taste.person
+        user, context = (stated(person.profile), person.context or {}) if person else ({}, {})
+        sources = {"$user": user, "$context": context}
+
+        def values(test: Test) -> tuple[Any, ...]:
+            if not isinstance(test.values, Reference):
+                return test.values
+            return values_of(sources.get(test.values.source, {}).get(test.values.field))
+
+        scores = np.zeros(catalogue.count, np.float32)
+        for rule in self._scene.settings.methods.rules:
+            applies = rule.when is None or _holds(resolved(rule.when, values), user | context)
+            if applies and all(catalogue.has(test.field) for test in tests_in(rule.prefer)):
+                met = catalogue.meets(resolved(rule.prefer, values), slice(len(scores)))
+                scores[met] += rule.weight
+        return scores if scores.any() else None
+
+
+def _holds(condition: Condition, fields: Message) -> bool:
+    if isinstance(condition, Test):
+        column = Column()
+        column.make_room(1)
+        column.set(0, fields.get(condition.field))
+        return bool(column.test(condition.operator, tuple(condition.values), slice(1))[0])
+    parts = [_holds(part, fields) for part in condition.parts]
+    return {"and": all(parts), "or": any(parts), "not": not any(parts)}[condition.joiner]
