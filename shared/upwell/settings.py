@@ -26,6 +26,7 @@ from pydantic_settings import (
 )
 
 from upwell.errors import UpwellError
+from upwell.mapping.definition import Mapping, MappingName
 from upwell.queries import Scenario
 
 SETTINGS_FILE = "upwell.toml"
@@ -233,6 +234,7 @@ class Settings(BaseSettings):
     event_weights: dict[str, Annotated[FiniteFloat, Field(ge=-1000, le=1000)]] = EVENT_WEIGHTS
     event_aliases: dict[str, str] = EVENT_ALIASES
     rating_scale: Annotated[tuple[FiniteFloat, FiniteFloat] | None, NoDecode, _Commas] = None
+    mappings: dict[MappingName, Mapping] = {}
     events_per_user: int = Field(default=10_000, ge=10, le=1_000_000)
 
     idle_days: float = Field(default=90.0, gt=0, le=36_500)
@@ -282,6 +284,8 @@ class Settings(BaseSettings):
         for alias, name in self.event_aliases.items():
             if name not in self.event_weights:
                 raise ValueError(f"event_aliases: {alias!r} names the unknown type {name!r}")
+        for name, mapping in self.mappings.items():
+            mapping.check_against(name, {*self.event_weights, *self.event_aliases}, self.namespace)
         placements = [experiment.scenario for experiment in self.experiments.values()]
         if unknown := set(placements) - {None, *self.scenarios}:
             raise ValueError(f"experiments: there is no scenario {unknown.pop()!r}")

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from upwell.errors import UpwellError
+from upwell_services.cli.bridge import bridge_command
 from upwell_services.cli.evaluate import evaluate_command
 from upwell_services.cli.recommend import recommend_command
 from upwell_services.cli.repair import (
@@ -31,6 +32,7 @@ class _Group(click.Group):
     cls=_Group,
     commands=[
         *(demo_command, up_command, consumer_command, worker_command, serve_command),
+        bridge_command,
         *(import_command, export_command, recommend_command, evaluate_command),
         *(dead_letters_command, rebuild_command, backup_command, restore_command),
     ],

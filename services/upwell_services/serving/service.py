@@ -12,7 +12,7 @@ from upwell.errors import UpwellError
 from upwell.metrics import gauges
 from upwell.metrics.recording import Recorder
 from upwell.running import every
-from upwell_services.serving import letters, operations, routes, site
+from upwell_services.serving import letters, operations, routes, site, webhooks
 from upwell_services.serving.access import Access
 from upwell_services.serving.http import Api
 from upwell_services.serving.lists import Lists
@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 ROUTES = [
     *routes.ROUTES,
     *operations.ROUTES,
+    *webhooks.ROUTES,
     *letters.ROUTES,
     *site.ROUTES,
 ]
@@ -55,8 +56,9 @@ async def _serve(connection: Connection, listener: socket.socket) -> None:
         contextlib.closing(Writes(connection)) as writes,
     ):
         backend = Backend(connection, lists, writes)
+        api = Api(ROUTES, backend, Access(connection.settings), docs_pages(ROUTES), recorder)
         config = uvicorn.Config(
-            Api(ROUTES, backend, Access(connection.settings), docs_pages(ROUTES), recorder),
+            webhooks.with_senders_keys(api),
             http="httptools",
             ws="none",
             lifespan="off",

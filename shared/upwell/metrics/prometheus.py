@@ -21,6 +21,8 @@ _COUNTERS = {
     "duplicates": ("Events that were already stored",),
     "too_old": ("Events from before their user's log was trimmed or erased",),
     "rejects": ("Messages sent to the dead letters", "reason"),
+    "mapped": ("What the bridge and the webhooks made of their input", "mapping", "outcome"),
+    "unmapped": ("Records whose event name a mapping leaves out", "mapping", "name"),
     "requests": ("HTTP requests", "route", "status"),
     "lists": ("Lists served", "strategy"),
     "fallbacks": ("Lists for a user or an item that had only popularity to go on",),

@@ -1,0 +1,95 @@
+"""The bridge: read a batch, map it, put it on the bus, and only then commit it."""
+
+import asyncio
+import contextlib
+import logging
+import threading
+from functools import partial
+
+from kafka import KafkaAdminClient
+
+from upwell.bus.kafka_clients import Clients, reported
+from upwell.connection import Connection
+from upwell.errors import UpwellError
+from upwell.mapping.forwarding import forward, metrics
+from upwell.mapping.mapper import Mapper, Received
+from upwell.metrics.recording import Recorder
+from upwell.running import beating, patiently
+from upwell.settings import Settings
+from upwell_services.bridge.app import BridgeApp
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.1
+_STOP_SECONDS = 10
+
+
+def source_topics(settings: Settings) -> list[str]:
+    topics = sorted({topic for each in settings.mappings.values() for topic in each.topics})
+    if not topics:
+        raise UpwellError("No mapping names a topic. Add `topics` to one in upwell.toml.")
+    if not settings.kafka_bootstrap_servers:
+        raise UpwellError(
+            "The bridge reads Kafka: set UPWELL_KAFKA_BOOTSTRAP_SERVERS."
+            " Without Kafka, POST to /v1/webhooks/MAPPING."
+        )
+    return topics
+
+
+def bridge(connection: Connection, stop: threading.Event, ready: threading.Event) -> None:
+    settings, topics = connection.settings, source_topics(connection.settings)
+    # aiokafka's errors that matter end the process, and it repeats the others without pause.
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    patiently(partial(_check_kafka, settings, topics), stop)
+    recorder = Recorder(connection.store.metrics)
+    mappers = {name: Mapper(mapping, settings) for name, mapping in settings.mappings.items()}
+
+    def deliver(batch: list[Received]) -> bool:
+        """False if a stop came while the bus was down."""
+        with contextlib.suppress(SystemExit):
+            for name, mapper in mappers.items():
+                outcome = mapper.map(r for r in batch if r.topic in settings.mappings[name].topics)
+                patiently(partial(forward, name, outcome, connection.bus), stop)
+                recorder.count(metrics(name, outcome))
+            return True
+        return False
+
+    async def run() -> None:
+        app = BridgeApp(settings, topics)
+        starting = asyncio.create_task(app.start())  # ends once the group has given its share
+        try:
+            while not stop.is_set():
+                _raise_if_failed(app, starting)
+                if starting.done() and not ready.is_set():
+                    log.info("Reading %s", ", ".join(topics))
+                    ready.set()
+                if not (batch := await _next_batch(app.inbox)):
+                    continue
+                if await asyncio.to_thread(deliver, batch):
+                    with contextlib.suppress(TimeoutError):  # the next commit covers this one
+                        await asyncio.wait_for(app.commit_past(batch), _STOP_SECONDS)
+        finally:
+            starting.cancel()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(app.stop(), _STOP_SECONDS)
+
+    with beating(connection.store, "bridge"), recorder.flushing():
+        asyncio.run(run())
+
+
+def _check_kafka(settings: Settings, topics: list[str]) -> None:
+    """Waits for the brokers and names a refused login, as the other services do."""
+    with reported(), contextlib.closing(Clients(settings).open(KafkaAdminClient)) as admin:
+        for topic in sorted(set(topics) - set(admin.list_topics())):
+            log.warning("Kafka has no topic %s, or hides it from this login", topic)
+
+
+def _raise_if_failed(app: BridgeApp, starting: asyncio.Task[None]) -> None:
+    if error := app.crash_reason or (starting.done() and starting.exception()):
+        raise UpwellError(f"The bridge cannot read Kafka: {error!r}") from error
+
+
+async def _next_batch(inbox: asyncio.Queue[Received]) -> list[Received]:
+    if inbox.empty():
+        await asyncio.sleep(_POLL_SECONDS)
+    return [inbox.get_nowait() for _ in range(inbox.qsize())]

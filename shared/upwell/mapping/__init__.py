@@ -1,0 +1,1 @@
+"""Turns messages of other shapes into Upwell's, as the settings declare."""
