@@ -1,0 +1,125 @@
+"""Likes or ratings, of every user for training or of one user for serving, in one form."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from upwell.arrays import Array, Items, Mask, Scores, first_equal
+from upwell.learning.segments import SEGMENTS
+from upwell.learning.taste import acted_on, interactions
+from upwell.signals.base import Taste, TrainingData
+from upwell.store.layout import RATE
+
+SITUATION = np.dtype([("segments", "<u8"), ("time", "<i8")])
+_FIRST_HOUR = 1 << 16  # hours are numbered after the segments' hashes
+_HOUR_MS = 3_600_000
+
+
+class Feedback(NamedTuple):
+    """Users by items in CSR form, each user's latest first.
+
+    A like is positive and a dislike negative, at most 1 in size. Ratings are standardised.
+    """
+
+    starts: Array  # int64, one more than there are users
+    items: Items
+    values: Scores
+    rated: bool
+    situations: Array | None = None  # SITUATION, of each entry
+
+    @classmethod
+    def of_one(
+        cls, items: Items, values: Array, rated: bool, situations: Array | None = None
+    ) -> "Feedback":
+        return cls(np.array([0, len(items)]), items, values.astype(np.float32), rated, situations)
+
+    @property
+    def counts(self) -> Array:
+        return self.starts[1:] - self.starts[:-1]
+
+    @property
+    def users(self) -> Array:
+        """Of each entry."""
+        return np.arange(len(self.starts) - 1).repeat(self.counts)
+
+    def only(self, kept: Mask) -> "Feedback":
+        """These entries. Users keep their numbers."""
+        starts = np.append(0, kept.cumsum())[self.starts]
+        situations = None if self.situations is None else self.situations[kept]
+        return Feedback(starts, self.items[kept], self.values[kept], self.rated, situations)
+
+    def latest(self, count: int) -> "Feedback":
+        if self.counts.max(initial=0) <= count:
+            return self
+        return self.only(np.arange(len(self.items)) - self.starts[self.users] < count)
+
+    def row(self, user: int) -> "Feedback":
+        own = slice(self.starts[user], self.starts[user + 1])
+        situations = None if self.situations is None else self.situations[own]
+        return Feedback.of_one(self.items[own], self.values[own], self.rated, situations)
+
+
+def situation(segments: int, time: int) -> Array:
+    return np.array([(segments, time)], SITUATION)
+
+
+def contexts_of(situations: Array) -> Array:
+    """int32 (situations, SEGMENTS + 1): each segment's hash or 0, then the hour of the day, UTC."""
+    contexts = np.empty((len(situations), SEGMENTS + 1), np.int32)
+    contexts[:, :-1] = situations["segments"].copy().view("<u2").reshape(-1, SEGMENTS)
+    contexts[:, -1] = _FIRST_HOUR + situations["time"] // _HOUR_MS % 24
+    return contexts
+
+
+def _situations(records: Array, chosen: Array) -> Array:
+    situations = np.empty(len(chosen), SITUATION)
+    for field in ("segments", "time"):
+        situations[field] = records[field][chosen]
+    return situations
+
+
+def ratings_in(records: Array, starts: Array, scale: tuple[float, float]) -> Feedback:
+    """The ratings that stand, not yet standardised. Each user's records are in time order."""
+    rates = np.flatnonzero((records["type"] == RATE) & np.isfinite(records["value"]))[::-1]
+    owners = np.arange(len(starts) - 1).repeat(np.diff(starts))[rates]
+    stands = first_equal(owners << 32 | records["item"][rates]) == np.arange(len(rates))
+    rates, owners = rates[stands], owners[stands]
+    firsts = np.flatnonzero(np.diff(owners, prepend=-1))
+    return Feedback(
+        np.append(firsts, len(rates)),
+        records["item"][rates],
+        records["value"][rates].clip(*scale),
+        True,
+        _situations(records, rates),
+    )
+
+
+def likes_in(data: TrainingData, situated: bool) -> Feedback:
+    starts, items, weights = data.interactions
+    situations = None
+    if situated and data.log and data.weighting:
+        log = data.log()
+        starts, items, weights, ticks = interactions(
+            log.records, log.starts[:-1], log.starts[1:], *data.weighting
+        )
+        situations = _situations(log.records, log.places[ticks - 1])
+    return Feedback(starts, items, np.sign(weights), False, situations)
+
+
+def likes_of(taste: Taste, now: Array | None) -> Feedback:
+    """With `now`, each item has the situation of its last act, or `now` if it is not in the log."""
+    situations = None if now is None else now.repeat(len(taste.items))
+    if situations is not None and taste.person:
+        items, _, last_acts = acted_on(taste.person.log, *taste.person.weighting)
+        places = first_equal(np.concatenate([items, taste.items]))[len(items) :]
+        logged = places < len(items)
+        situations[logged] = _situations(taste.person.log, last_acts[places[logged]])
+    values = taste.weights / np.abs(taste.weights).max(initial=1e-30)
+    return Feedback.of_one(taste.items.copy(), values, False, situations)
+
+
+def by_item(table: Array, items: Items, missing: float = 0) -> Array:
+    """The rows of `table` for these items, some of which may be newer than it."""
+    rows = table.take(items, axis=0, mode="clip")
+    rows[items >= len(table)] = missing
+    return rows
