@@ -92,7 +92,7 @@ class BridgeApp(faust.App):
             stream_recovery_delay=0,
         )
         # aiokafka takes these under kafka-python's names.
-        options = Clients(settings)._options.items()
+        options = Clients(settings).options.items()
         self.client_options = {k: v for k, v in options if v and k.startswith(_SHARED_OPTIONS)}
         self.inbox: asyncio.Queue[Received] = asyncio.Queue(BATCH_MESSAGES)
 

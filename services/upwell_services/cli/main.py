@@ -6,6 +6,7 @@ import click
 
 from upwell.errors import UpwellError
 from upwell_services.cli.bridge import bridge_command
+from upwell_services.cli.doctor import doctor_command
 from upwell_services.cli.evaluate import evaluate_command
 from upwell_services.cli.recommend import recommend_command
 from upwell_services.cli.repair import (
@@ -35,6 +36,7 @@ class _Group(click.Group):
         bridge_command,
         *(import_command, export_command, recommend_command, evaluate_command),
         *(dead_letters_command, rebuild_command, backup_command, restore_command),
+        doctor_command,
     ],
 )
 @click.version_option(package_name="upwell")

@@ -44,7 +44,7 @@ class Clients:
         security = settings.kafka
         tls = _tls_context(security)
         protocols = ("SASL_PLAINTEXT", "SASL_SSL") if security.password else ("PLAINTEXT", "SSL")
-        self._options = {
+        self.options = {
             "bootstrap_servers": settings.kafka_bootstrap_servers,
             "client_id": settings.namespace,
             "bootstrap_timeout_ms": TIMEOUT_MS,
@@ -59,7 +59,7 @@ class Clients:
     def open(self, client: Any, **options: Any) -> Any:
         start = _Start()
         try:
-            opened = client(**self._options, **options, kafka_client=start.watched_network)
+            opened = client(**self.options, **options, kafka_client=start.watched_network)
         except BaseException:
             if start.network:  # a client that fails to start leaves its thread running
                 start.network.close()

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from upwell.doctor.findings import Finding, warning
-from upwell.doctor.watched_store import WatchedStore
 from upwell.messages import now_ms
+from upwell.store.watched import WatchedStore
 
 _HOST_SKEW_MS = 2_000
 _APP_SKEW_MS = 60_000

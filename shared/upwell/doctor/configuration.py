@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from upwell.doctor.findings import Finding, fault, warning
-from upwell.doctor.watched_store import WatchedStore
 from upwell.errors import UnavailableError, UpwellError
 from upwell.learning.agreement import agree
 from upwell.settings import Settings
 from upwell.store.checks import check_server
 from upwell.store.server import Server
+from upwell.store.watched import WatchedStore
 
 _NEARLY_FULL = 0.85
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from upwell.arrays import Array
 from upwell.doctor.findings import Finding, fault, warning
-from upwell.doctor.watched_store import Active, WatchedStore
 from upwell.settings import Settings
+from upwell.store.watched import Active, WatchedStore
 
 _TAIL = 100  # events read of each user
 _WINDOW = 2000  # the latest events, which stand for the traffic

@@ -10,10 +10,10 @@ from upwell.connection import redis_url
 from upwell.doctor import clocks, configuration, data, services, traffic
 from upwell.doctor.findings import Finding, Report, fault
 from upwell.doctor.kafka import WatchedTopics
-from upwell.doctor.watched_store import WatchedStore
 from upwell.errors import UnavailableError, UpwellError
 from upwell.settings import Settings
 from upwell.store.server import Server
+from upwell.store.watched import WatchedStore
 
 _TIMEOUT_SECONDS = 5.0
 _REMEDIES = {

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 
 from upwell.bus.base import Offsets
 from upwell.doctor.findings import Finding, fault, warning
-from upwell.doctor.watched_store import WatchedStore
 from upwell.errors import UnavailableError
 from upwell.learning.refresh import messages_seen
 from upwell.messages import now_ms
 from upwell.settings import Settings
 from upwell.signals.registry import published
+from upwell.store.watched import WatchedStore
 
 HIGH_LAG = 10_000
 _LOOK_SECONDS = 0.25
