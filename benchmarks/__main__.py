@@ -15,6 +15,7 @@ NAMES = (
     "memory",
     "shilling",
     "accuracy",
+    "methods",
 )
 
 

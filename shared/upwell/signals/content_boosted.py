@@ -1,8 +1,9 @@
 """Content-boosted collaborative filtering, a meta-level hybrid: `content` feeds `als`.
 
-Each user's latest likes lend a little weight to the items that read most like them. ALS is fitted
-to the filled-in matrix, and a taste is filled in the same way. Users who share no item thus become
-neighbours. After Melville, Mooney and Nagarajan, "Content-Boosted Collaborative Filtering" (2002).
+A like of an item that few have liked lends weight to the items that read most like it. ALS is
+fitted to the filled-in matrix, and a taste is filled in the same way. Users who share no item thus
+become neighbours. After Melville, Mooney and Nagarajan,
+"Content-Boosted Collaborative Filtering" (2002).
 
 The arrays are those of `als`, and
 
@@ -23,6 +24,7 @@ from upwell.signals.tally import tally_of
 
 _NEIGHBOURS, _LATEST = 5, 10
 _CHOICE, _WELL_LIKED, _FAVOUR = 20, 300, 0.05
+_ENOUGH = 5  # likes with which an item speaks for itself
 _LENT = 0.3  # of a like's weight, to an item that reads the same
 
 
@@ -57,7 +59,7 @@ def _neighbours(model: content.Model, likes: Array) -> Arrays:
     well_liked[np.argsort(-likes, kind="stable")[:_WELL_LIKED]] = True
     alike = np.zeros((item_count, _NEIGHBOURS), np.int32)
     cosines, allowed = np.zeros(alike.shape, np.float32), np.ones(item_count, np.bool_)
-    for item in range(item_count):
+    for item in np.flatnonzero(likes < _ENOUGH).tolist():
         if query := model.encode(Taste(np.array([item], np.int32), np.ones(1, np.float32))):
             found = np.union1d(*(model.propose(query, m, _CHOICE) for m in (allowed, well_liked)))
             found = found[found != item]
