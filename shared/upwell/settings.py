@@ -28,6 +28,7 @@ from pydantic_settings import (
 from upwell.errors import UpwellError
 from upwell.mapping.definition import Mapping, MappingName
 from upwell.queries import Scenario
+from upwell.signals.method_settings import MethodSettings
 
 SETTINGS_FILE = "upwell.toml"
 
@@ -243,6 +244,7 @@ class Settings(BaseSettings):
     refresh_seconds: float = Field(default=300.0, gt=0)
     training_events: int = Field(default=20_000_000, ge=1000)
     als: AlsSettings = AlsSettings()
+    methods: MethodSettings = MethodSettings()
 
     strategy: str = "auto"
     strategies: Annotated[list[str], NoDecode, _Commas] = []  # methods to enable, or "all"
