@@ -1,7 +1,10 @@
-"""`python -m benchmarks [NAME...]` runs the benchmarks, one at a time, and prints their figures."""
+"""`python -m benchmarks [NAME...]` runs benchmarks, prints their figures and draws the chart."""
 
 import importlib
+import json
 import sys
+
+from benchmarks.chart import RESULTS, draw
 
 NAMES = (
     "ingest",
@@ -16,6 +19,7 @@ NAMES = (
     "shilling",
     "accuracy",
     "methods",
+    "ratings",
 )
 
 
@@ -34,5 +38,8 @@ def show(name, value, depth=0):
 
 
 if __name__ == "__main__":
+    RESULTS.mkdir(exist_ok=True)
     for name in sys.argv[1:] or NAMES:
-        show(name, importlib.import_module(f"benchmarks.{name}").measure())
+        show(name, figures := importlib.import_module(f"benchmarks.{name}").measure())
+        (RESULTS / f"{name}.json").write_text(json.dumps(figures, default=float))
+    draw()

@@ -19,14 +19,19 @@ _LEASE_SECONDS = 15.0
 _CHECK_SECONDS = 0.5
 _SERVED_WITHIN_SECONDS = 120
 _EARLY_REFRESH_SECONDS = 2.0
+_IMPORT_PACE = 5000  # messages between two checks; an early refresh waits for such a rush to end
 
 
 def work(connection: Connection) -> None:
     gauging = every(gauges.PERIOD_SECONDS, lambda: gauges.publish_gauges(connection))
     with beating(connection.store, "worker"), gauging:
+        count, calm_at = 0, 0.0
         while True:
             try:
-                _refresh_if_due(connection)
+                before, count = count, sum(messages_seen(connection.store).values())
+                if count - before > _IMPORT_PACE:
+                    calm_at = time.monotonic() + _EARLY_REFRESH_SECONDS
+                _refresh_if_due(connection, may_be_early=time.monotonic() >= calm_at)
                 expire(connection.store, connection.settings)
             except UnavailableError as error:
                 log.warning("%s; trying again", error)
@@ -43,20 +48,23 @@ def work_once(connection: Connection) -> None:
         raise UpwellError(f"Could not refresh {', '.join(failed)}; the log above says why.")
 
 
-def _refresh_if_due(connection: Connection) -> None:
+def _refresh_if_due(connection: Connection, *, may_be_early: bool) -> None:
     store = connection.store
-    if _is_due(connection) and (lease := store.lease("worker", _LEASE_SECONDS)).take():
+    if (
+        _is_due(connection, may_be_early)
+        and (lease := store.lease("worker", _LEASE_SECONDS)).take()
+    ):
         with lease.kept():
-            if _is_due(connection):  # another worker may just have finished
+            if _is_due(connection, may_be_early):  # another worker may just have finished
                 refresh(store, connection.settings, lease)
 
 
-def _is_due(connection: Connection) -> bool:
+def _is_due(connection: Connection, may_be_early: bool) -> bool:
     """On schedule if anything changed; early if the data has doubled, as after a first import."""
     store, period = connection.store, connection.settings.refresh_seconds
     last, seen = store.last_refresh(), messages_seen(store)
     waited = (now_ms() - last.get("time", 0)) / 1000
-    if any(count > 2 * last.get(kind, 0) for kind, count in seen.items()):
+    if may_be_early and any(count > 2 * last.get(kind, 0) for kind, count in seen.items()):
         return waited >= min(_EARLY_REFRESH_SECONDS, period)
     changed = last.get("failed") or any(count != last.get(kind) for kind, count in seen.items())
     return bool(changed) and waited >= period
