@@ -12,7 +12,7 @@ from upwell.errors import UpwellError
 from upwell.metrics import gauges
 from upwell.metrics.recording import Recorder
 from upwell.running import every
-from upwell_services.serving import letters, operations, routes, site, webhooks
+from upwell_services.serving import letters, operations, predictions, routes, site, webhooks
 from upwell_services.serving.access import Access
 from upwell_services.serving.http import Api
 from upwell_services.serving.lists import Lists
@@ -26,6 +26,7 @@ ROUTES = [
     *routes.ROUTES,
     *operations.ROUTES,
     *webhooks.ROUTES,
+    *predictions.ROUTES,
     *letters.ROUTES,
     *site.ROUTES,
 ]
