@@ -33,7 +33,7 @@ $(KERNELS): $(shell find shared -name '*.py') | $(INSTALLED)
 # Pins what pyproject.toml asks for. To move the pins on: make requirements ARGS=--upgrade
 requirements: $(BIN)/pip
 	$(BIN)/pip install --quiet uv
-	$(BIN)/uv pip compile pyproject.toml --quiet --extra dev --extra embedded --extra bridge --universal \
+	$(BIN)/uv pip compile pyproject.toml --quiet --extra dev --extra embedded --extra bridge --extra text --universal \
 		--python-version 3.11 --custom-compile-command "make requirements" \
 		--output-file requirements-dev.txt $(ARGS)
 
@@ -56,5 +56,5 @@ $(BIN)/pip:
 $(INSTALLED): pyproject.toml requirements-dev.txt | $(BIN)/pip
 	@echo "Installing Upwell and its dependencies into .venv"
 	$(BIN)/pip install --quiet --disable-pip-version-check \
-		--constraint requirements-dev.txt --editable ".[dev,embedded,bridge]"
+		--constraint requirements-dev.txt --editable ".[dev,embedded,bridge,text]"
 	@touch $@

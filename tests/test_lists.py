@@ -145,7 +145,10 @@ def test_a_wiped_redis_is_noticed(shop):
     shop.refresh()
     server = shop.store.server
     server.call("DEL", *server.call("KEYS", f"{shop.settings.namespace}:*"))
-    shop.apply(shop.chunk("events", visit("u", ["fresh", "fresher"]), partition=1))
+    chunk = shop.chunk("events", visit("u", ["fresh", "fresher"]), partition=1)
+    with pytest.raises(UnavailableError, match="went back in time"):
+        shop.apply(chunk)
+    shop.apply(chunk)
     assert sorted(shop.ids()) == ["fresh", "fresher"]
     assert "als" not in shop.mirror.scene.signals
 
