@@ -10,7 +10,7 @@ from upwell.learning.eventlog import EventLog
 from upwell.learning.segments import of_profile
 from upwell.learning.taste import Weighting
 from upwell.settings import Settings
-from upwell.signals import descent
+from upwell.signals import descent, rbm
 from upwell.signals.base import Person, Tagging, Taste, TrainingData
 from upwell.signals.feedback import Feedback, ratings_in
 from upwell.signals.method_settings import KnnSettings
@@ -270,6 +270,21 @@ def test_a_step_of_descent_follows_the_gradient(loss, two_way, three_way):
     descent.descend(user, entries, ints([[5]]), tables, recipe, np.array([0]), 1, True)
     moved = np.vstack([np.column_stack(tables[:2]), user]) - start
     np.testing.assert_allclose(moved.ravel() / -rate, gradient, atol=5e-3)
+
+
+def test_a_step_of_the_boltzmann_machine_is_contrastive_divergence():
+    start, seen = np.random.default_rng(0).normal(0, 0.5, (4, 3)), np.array([1, -1, 0.5, 2])
+    weights, zeros, links = start.astype(np.float32), np.zeros(4, np.float32), start[:, :2]
+    entries = (np.array([0, 4]), ITEMS[:4], seen.astype(np.float32))
+    rbm._contrast(entries, weights, zeros[:2].copy(), zeros, ITEMS, 0, np.array([0]), 1, 0.1)
+
+    def stepped(sampled):
+        dreamt = start[:, 2] + links @ sampled
+        awake, asleep = (np.outer(v, np.tanh(v @ links / 2)) for v in (seen, dreamt))
+        return links + 0.1 * (awake - asleep)
+
+    samples = [(first, second) for first in (-1, 1) for second in (-1, 1)]
+    assert sum(np.allclose(weights[:, :2], stepped(each), atol=1e-5) for each in samples) == 1
 
 
 @pytest.mark.parametrize("centred", [False, True])

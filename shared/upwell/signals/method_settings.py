@@ -26,11 +26,11 @@ class KnnSettings(_Section):
 
 
 class FusionSettings(KnnSettings):
-    tag_weight: float = Field(default=0.5, ge=0, le=100)
+    tag_weight: float = Field(default=0.2, ge=0, le=100)
 
 
 class SvdSettings(_Section):
-    factors: int = Field(default=16, ge=1, le=256)
+    factors: int = Field(default=8, ge=1, le=256)
     centred: bool = False
 
 
