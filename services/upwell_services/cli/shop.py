@@ -7,7 +7,7 @@ are listed side by side below are bought together.
 import itertools
 import random
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from upwell.messages import Message
 
@@ -15,6 +15,7 @@ SHOPPERS = 600
 HISTORY_DAYS = 21
 HISTORY_VISITS = 3000
 MODELS_PER_KIND = 7
+GUEST_SHARE = 0.35  # of visits; without them the switch has no newcomers to learn from
 
 _DAY_MS = 86_400_000
 _SEED = 7
@@ -181,7 +182,7 @@ class Shop:
         chance = random.Random(_SEED)
         events = []
         for shopper in itertools.islice(itertools.cycle(self.shoppers), HISTORY_VISITS):
-            acts = list(self.visit(shopper, chance))
+            acts = list(self.visit(_perhaps_a_guest(shopper, chance), chance))
             moment = until_ms - chance.randrange(HISTORY_DAYS * _DAY_MS)
             for act in reversed(acts):
                 moment -= chance.randrange(5_000, 90_000)
@@ -193,7 +194,7 @@ class Shop:
         """Endless events with no timestamps. `ask` answers a query with a list, if it can."""
         chance = random.Random()
         while True:
-            shopper = chance.choice(self.shoppers)
+            shopper = _perhaps_a_guest(chance.choice(self.shoppers), chance)
             if home := ask({"user_id": shopper.user_id}):
                 yield from self._response(shopper, home, chance)
             for event in self.visit(shopper, chance):
@@ -247,6 +248,13 @@ class Shop:
                 yield act("cart", companion)
         if chance.random() < 0.7:
             yield from (act("buy", product) | {"value": 1} for product in basket)
+
+
+def _perhaps_a_guest(shopper: Shopper, chance: random.Random) -> Shopper:
+    """A guest has a shopper's tastes, and comes only once."""
+    if chance.random() < GUEST_SHARE:
+        return replace(shopper, user_id=f"guest-{chance.getrandbits(40):x}")
+    return shopper
 
 
 def _pick(shelf: list[Product], shopper: Shopper, chance: random.Random) -> Product:
