@@ -108,8 +108,8 @@ def test_tls_and_sasl(broker, tmp_path, caplog):
         with reading(bus, {}) as take:
             assert set(take(1)) == {b"a"}
     for change, cause in (
-        ({"password": f"not-{SECRET}"}, "Invalid username or password"),
-        ({"sasl_mechanism": "SCRAM-SHA-512"}, "UnsupportedSaslMechanism"),
+        ({"password": f"not-{SECRET}"}, "Invalid username or password|hangs up at login"),
+        ({"sasl_mechanism": "SCRAM-SHA-512"}, "UnsupportedSaslMechanism|hangs up at login"),
         ({"ca_file": self_signed(tmp_path, "other")}, "certificate verify failed"),
         ({"cert_file": None}, "TLS with Kafka failed"),
         ({"username": "guest"}, "TopicAuthorizationFailed.*secured.events"),

@@ -10,9 +10,10 @@ from upwell.errors import NotReadyError, UpwellError
 from upwell.evaluation.loading import load
 from upwell.evaluation.outcomes import Plan
 from upwell.evaluation.questioning import Rehearsal, question_log
-from upwell.learning import examples, trees
+from upwell.learning import examples, trees, tuning
 from upwell.mirror.scene import Scene
 from upwell.pipeline import strategies
+from upwell.pipeline.features import SITUATIONS
 from upwell.settings import Settings
 from upwell.signals import ease, switch
 from upwell.signals.base import Interactions, Taste, TrainingData
@@ -129,6 +130,13 @@ def test_a_switch_goes_live_only_with_enough_data_and_if_it_is_no_worse(make_app
     app.refresh()
     assert "held back" in app.mirror.scene.switch.report["verdict"]
     assert app.mirror.scene.switch.arrays["weights"].tolist() == learned.arrays["weights"].tolist()
+
+
+def test_a_situation_hardly_seen_borrows_the_nearest_blend():
+    seen = {"long-return": 900, "long-visit": 100, "short-return": 60, "short-visit": 1}
+    situations = np.repeat([SITUATIONS.index(name) for name in seen], list(seen.values()))
+    served = [SITUATIONS[index] for index in tuning.stand_ins(situations)]
+    assert served == ["no-history", "short-return", "long-visit", "long-return", "long-visit"]
 
 
 def test_a_view_that_led_to_a_buy_weighs_more():

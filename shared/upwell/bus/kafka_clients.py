@@ -4,6 +4,7 @@ import contextlib
 import logging
 import ssl
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from kafka import errors
@@ -14,6 +15,7 @@ from upwell.settings import KafkaSettings, Settings
 from upwell.tls import is_tls_refusal
 
 TIMEOUT_MS = 5_000
+_HANG_UPS = 3
 _REFUSALS = (
     errors.SaslAuthenticationFailedError,
     errors.UnsupportedSaslMechanismError,
@@ -74,6 +76,7 @@ class _Start:
     def __init__(self) -> None:
         self.network: Any = None
         self._refusal: Exception | None = None
+        self._hang_ups = 0
 
     def watched_network(self, **config: Any) -> Any:
         self.network = KafkaNetClient(**config)
@@ -84,10 +87,23 @@ class _Start:
                 raise self._refusal
             connection = connect(*arguments, **options)
             connection.init_future.add_errback(self._failed)
+            connection._sasl_authenticate = partial(self._log_in, type(connection), connection)
             return connection
 
         self.network._manager.get_connection = connect_unless_refused
         return self.network
+
+    async def _log_in(self, kind: Any, connection: Any, timeout_at: float | None = None) -> None:
+        """kafka-python drops a refusal that arrives together with the broker's hanging up."""
+        try:
+            await kind._sasl_authenticate(connection, timeout_at)
+        except errors.KafkaConnectionError:
+            self._hang_ups += 1
+            if self._hang_ups == _HANG_UPS:
+                self._refusal = UpwellError(
+                    "Kafka hangs up at login. Check kafka.sasl_mechanism, username and password."
+                )
+            raise
 
     def _failed(self, error: Exception) -> None:
         if isinstance(error, _REFUSALS):

@@ -28,6 +28,7 @@ _HELD_BACK = 0.15
 _SCORED = 600  # held-back questions on which every strategy is run
 _EPOCHS, _REFIT_STEP = 6, 0.01
 _WORTH_KEEPING = 0.003  # in mean log chance: about 0.3% of the answer's chance
+_ENOUGH = 50  # examples of a situation
 _K = 10
 
 
@@ -78,10 +79,18 @@ def _fit(data: Packed, earlier: Array, sources: tuple[str, ...]) -> tuple[Arrays
     arrays = {
         "sources": as_bytes(blends.source_names),
         "scales": blends.scales[blends.rows],
-        "weights": blends.weights(),
+        "weights": blends.weights()[stand_ins(data.situations[earlier])],
         "new_age": np.array([blends.new_age], np.float32),
     }
     return arrays | fit_trees(blends, data, training, validation), blends
+
+
+def stand_ins(situations: Array) -> list[int]:
+    """A situation that was hardly seen takes the blend of the other length of history."""
+    seen, others = np.bincount(situations, minlength=len(SITUATIONS)), (0, 3, 4, 1, 2)
+    return [
+        other if seen[own] < _ENOUGH <= seen[other] else own for own, other in enumerate(others)
+    ]
 
 
 def _pruned(blends: Blends, data: Packed, training: Array, validation: Array) -> Blends:

@@ -17,7 +17,7 @@ MAX_TRIES = 2000  # by then, the other signals know the item
 _PRIOR_FAILURES = 10
 
 
-def worth_trying(ask: Ask, pool: Pool, share: float) -> list[int]:
+def worth_trying(ask: Ask, pool: Pool, share: float, listed: list[int]) -> list[int]:
     scene = ask.scene
     newcomers = scene.newcomers
     if not len(items := newcomers.items(scene.catalogue, ask.now)):
@@ -32,7 +32,7 @@ def worth_trying(ask: Ask, pool: Pool, share: float) -> list[int]:
     tries = np.array(
         [newcomers.tries.get(item, 0) + newcomers.unsaved[item] for item in items.tolist()]
     )
-    open_to_try = pool.eligible(items) & (tries < MAX_TRIES)
+    open_to_try = pool.eligible(items) & (tries < MAX_TRIES) & ~np.isin(items, listed)
     items, tries = items[open_to_try], tries[open_to_try]
     chosen = items[
         best_draws(scene.popularity.own[items], tries, slots, np.random.default_rng(seed))

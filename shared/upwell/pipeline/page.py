@@ -47,14 +47,12 @@ class Page:
             condition = self.ask.condition(promotion.filter, "promote")
             for number, entry in enumerate(self._take(wanted, condition, "promote")):
                 placed[_free(placed, number * size // wanted, size)] = entry
-        if explore:
-            for item in worth_trying(self.ask, self.pool, explore):
-                if len(placed) < size and (tried := self._entry(item, "explore")):
-                    placed[_free(placed, size - 1, size)] = tried
         buried = self.ask.condition(query.bury, "bury") if query.bury else None
         entries = self._take(size - len(placed), negated(buried) if buried else None)
         if buried:
             entries += self._take(size - len(placed) - len(entries), buried, "bury")
+        if explore and len(placed) + len(entries) == size:
+            self._try_new_items(entries, explore)
         for slot in sorted(placed):
             # It takes its neighbour's score, so that sorting by score keeps the page's order.
             placed[slot].score = entries[min(slot, len(entries) - 1)].score if entries else 1.0
@@ -71,6 +69,14 @@ class Page:
             for name, _, limit, seen in self._caps
         ]
         return all_of(*(negated(Test(name, "in", values)) for name, values in full if values))
+
+    def _try_new_items(self, entries: list[Entry], share: float) -> None:
+        """They take the last slots. One that earned a place by itself is not moved there."""
+        slot = len(entries)
+        for item in worth_trying(self.ask, self.pool, share, self._taken)[:slot]:
+            if tried := self._entry(item, "explore"):
+                slot -= 1
+                tried.score, entries[slot] = entries[slot].score, tried
 
     def _pinned(self) -> dict[int, Entry]:
         ask, placed = self.ask, dict[int, Entry]()

@@ -24,6 +24,7 @@ from upwell.signals.cooccurrence import DEPTH
 from upwell.signals.window import Window
 from upwell.store.logs import is_account
 
+_SHORTEST_EXPLORED = 5
 _REFUSALS = (InvalidInputError, NotReadyError, ForbiddenError)
 
 
@@ -93,7 +94,8 @@ def _strategy(mirror: Mirror, ask: Ask) -> tuple[str, float]:
     elif query.strategy:
         strategies.check(scene, query.strategy)
     chosen = "window" if query.window or query.type else query.strategy or query.usual_strategy
-    usual_share = 0.0 if chosen or query.candidates is not None else scene.settings.explore
+    has_room = query.user_id and query.n >= _SHORTEST_EXPLORED and query.candidates is None
+    usual_share = scene.settings.explore if has_room and not chosen else 0.0
     return (
         chosen or scene.settings.strategy,
         usual_share if query.explore is None else query.explore,
