@@ -38,7 +38,9 @@ def grown(array: Array, length: int, fill: float = 0) -> Array:
     held = len(array)
     if held >= length:
         return array
-    larger = np.full((max(length, held + held // 4), *array.shape[1:]), fill, array.dtype)
+    shape = (max(length, held + held // 4), *array.shape[1:])
+    # Zeros take no memory until they are written.
+    larger = np.full(shape, fill, array.dtype) if fill else np.zeros(shape, array.dtype)
     larger[:held] = array
     return larger
 

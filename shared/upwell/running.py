@@ -1,8 +1,10 @@
 """What every long-running service does the same way: log, stop, beat and answer probes."""
 
 import contextlib
+import ctypes
 import json
 import logging
+import platform
 import signal
 import socket
 import sys
@@ -39,6 +41,12 @@ def start_logging(service: str) -> None:
     logging.getLogger("upwell_services").setLevel(logging.INFO)
     # Its errors reach us as exceptions, and its log repeats each one many times a second.
     logging.getLogger("kafka").setLevel(logging.CRITICAL)
+
+
+def release_freed_memory() -> None:
+    """glibc keeps what loading a model freed, which can be a fifth of the process."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def stop_on_signals(*, interrupt: bool = False) -> threading.Event:

@@ -79,8 +79,11 @@ def serve_command(**flags: Any) -> None:
         from upwell_services.cli.supervisor import serve_with_several
 
         return serve_with_several(settings)
-    # Numba loads SciPy's BLAS if it can: 30 MB that no serving kernel uses.
-    sys.modules.setdefault("scipy.linalg", None)  # type: ignore[arg-type]
+    sys.setswitchinterval(
+        0.001
+    )  # so that upkeep in other threads never holds up a request for long
+    # Numba loads SciPy and its BLAS if it can: 35 MB that no serving kernel uses.
+    sys.modules.setdefault("scipy", None)  # type: ignore[arg-type]
     from upwell.connection import connect_service
     from upwell_services.serving.access import check_exposure
     from upwell_services.serving.service import serve

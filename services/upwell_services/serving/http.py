@@ -125,7 +125,7 @@ class Api:
         await send({"type": "http.response.body", "body": body})
         if route and route.right:
             listed = content if status == 200 and route.for_pages and "items" in content else None
-            self._recorder.request((route.name, status, time.perf_counter() - began, listed))
+            self._recorder.request(route.name, status, time.perf_counter() - began, listed)
         return None
 
     def _find(self, method: str, path: bytes) -> tuple[Route, bytes] | None:

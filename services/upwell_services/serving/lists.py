@@ -17,7 +17,7 @@ from upwell.pipeline.recommender import recommend
 from upwell.pipeline.strategies import check_settings
 from upwell.pipeline.warming import warm
 from upwell.queries import Query
-from upwell.running import RETRY_SECONDS
+from upwell.running import RETRY_SECONDS, release_freed_memory
 from upwell.settings import SETTINGS_FILE, Settings, load_settings
 from upwell.store.store import Store
 from upwell_services.serving.batcher import Batcher
@@ -106,11 +106,14 @@ class Lists:
             try:
                 models = await asyncio.to_thread(self._beat_and_load)
                 await self.ask(partial(self._upkeep_turn, models))
-                del models
+                swapped, models = bool(models), []
                 if not self.ready:
                     await asyncio.to_thread(warm, self._mirror.settings)
                     # What is loaded by now stays; not scanning it keeps collections short.
+                    gc.collect()
                     gc.freeze()
+                if swapped or not self.ready:
+                    await asyncio.to_thread(release_freed_memory)
                     self.ready = self._mirror.may_degrade = True
             except UnavailableError:
                 pass

@@ -1,13 +1,12 @@
 """The OpenAPI description of a route table, and the pages that show it."""
 
+from functools import cache, partial
 from http import HTTPStatus
 from importlib.metadata import version
 from typing import Any, NotRequired
 
-from fastapi import FastAPI
-from fastapi_offline import FastAPIOffline
 from pydantic import TypeAdapter
-from starlette.responses import RedirectResponse
+from starlette.types import ASGIApp
 from typing_extensions import TypedDict
 
 from upwell_services.serving.http import Route
@@ -19,11 +18,20 @@ class Problem(TypedDict):
     index: NotRequired[int]
 
 
-def docs_pages(routes: list[Route]) -> FastAPI:
-    pages: FastAPI = FastAPIOffline(title="Upwell", redoc_url=None)
-    pages.openapi = lambda: describe(routes)  # type: ignore[method-assign]
-    pages.add_route("/", lambda _: RedirectResponse("docs"))
-    return pages
+def docs_pages(routes: list[Route]) -> ASGIApp:
+    """FastAPI is loaded by the first visit, since most serving processes never have one."""
+
+    @cache
+    def application() -> ASGIApp:
+        from fastapi_offline import FastAPIOffline
+        from starlette.responses import RedirectResponse
+
+        pages = FastAPIOffline(title="Upwell", redoc_url=None)
+        pages.openapi = partial(describe, routes)  # type: ignore[method-assign]
+        pages.add_route("/", lambda _: RedirectResponse("docs"))
+        return pages
+
+    return lambda scope, receive, send: application()(scope, receive, send)
 
 
 def describe(routes: list[Route]) -> dict[str, Any]:

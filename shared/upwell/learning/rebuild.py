@@ -66,7 +66,7 @@ def rebuild(
 
 
 def _popularity_of(acts: Array) -> Popularity:
-    popularity, order = Popularity(), np.argsort(acts["tick"], kind="stable")
+    popularity, order = Popularity(windows=True), np.argsort(acts["tick"], kind="stable")
     for start in range(0, len(acts), _ACTS_AT_ONCE):
         popularity.add(acts.take(order[start : start + _ACTS_AT_ONCE]))
     return popularity

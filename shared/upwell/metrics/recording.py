@@ -1,9 +1,12 @@
-"""Counts in the process, and adds to Redis once a second. Noting a request is one append."""
+"""Counts in the process, and adds to Redis once a second."""
 
 import contextlib
+import threading
 import time
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -37,6 +40,7 @@ BOUNDS_MS = (
 )
 
 
+_ITEM_ID = itemgetter("item_id")
 _IMPERSONAL = ("trending", "blend:no-history")
 
 
@@ -48,16 +52,32 @@ def histogram(name: str, milliseconds: Array) -> dict[str, float]:
     return buckets | {f"{name}_sum": float(milliseconds.sum())} if buckets else {}
 
 
+@dataclass
+class _Requests:
+    by_route: Counter[tuple[str, int]] = field(default_factory=Counter)
+    by_branch: Counter[tuple[str, str, bool]] = field(default_factory=Counter)
+    seconds: list[float] = field(default_factory=list)
+    listed: set[str] = field(default_factory=set)
+
+
 class Recorder:
-    """Any thread may note; one flushes."""
+    """Any thread may note; one flushes. A flush is brief, since requests wait while it runs."""
 
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
-        self._requests: deque[tuple[str, int, float, Any]] = deque()
+        self._requests, self._noting = _Requests(), threading.Lock()
         self._counts: deque[Mapping[str, float]] = deque()
         self._unsaved = Counter[str]()
-        self.request = self._requests.append  # (route, status, seconds, the reply if it is a list)
         self.count = self._counts.append
+
+    def request(self, route: str, status: int, seconds: float, listing: Any | None) -> None:
+        with self._noting:
+            noted = self._requests
+            noted.by_route[route, status] += 1
+            if listing:
+                noted.by_branch[route, listing["strategy"], "degraded" in listing] += 1
+                noted.seconds.append(seconds)
+                noted.listed.update(map(_ITEM_ID, listing["items"]))
 
     @contextlib.contextmanager
     def flushing(self) -> Iterator[None]:
@@ -69,23 +89,18 @@ class Recorder:
                 self.flush()
 
     def flush(self) -> None:
-        unsaved = self._unsaved
-        requests = [self._requests.popleft() for _ in range(len(self._requests))]
+        with self._noting:
+            noted, self._requests, unsaved = self._requests, _Requests(), self._unsaved
         for _ in range(len(self._counts)):
             unsaved.update(self._counts.popleft())
-        for (route, status), count in Counter(request[:2] for request in requests).items():
+        for (route, status), count in noted.by_route.items():
             unsaved[f"requests:{route}:{status}"] += count
-        lists = [request for request in requests if request[3]]
-        unsaved.update(histogram("latency_ms", np.array([request[2] for request in lists]) * 1000))
-        replies = [request[3] for request in lists]
-        unsaved.update(f"lists:{reply['strategy']}" for reply in replies)
-        unsaved.update("degraded" for reply in replies if "degraded" in reply)
-        # A list that was asked for someone or something, and had only the crowd to go on.
-        unsaved.update(
-            "fallbacks"
-            for route, _, _, reply in lists
-            if route != "trending" and reply["strategy"] in _IMPERSONAL
-        )
-        listed = {item["item_id"] for reply in replies for item in reply["items"]}
-        self._metrics.add(int(time.time() // 60), unsaved, listed)
+        for (route, strategy, degraded), count in noted.by_branch.items():
+            unsaved[f"lists:{strategy}"] += count
+            if degraded:
+                unsaved["degraded"] += count
+            if route != "trending" and strategy in _IMPERSONAL:
+                unsaved["fallbacks"] += count
+        unsaved.update(histogram("latency_ms", np.array(noted.seconds) * 1000))
+        self._metrics.add(int(time.time() // 60), unsaved, noted.listed)
         unsaved.clear()  # only now, so that an outage loses no count

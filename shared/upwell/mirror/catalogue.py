@@ -1,6 +1,7 @@
 """The catalogue's columns, and which items a condition lets into a list."""
 
 import difflib
+from array import array
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -73,12 +74,12 @@ class Catalogue:
         self.count = count
 
     def update(self, documents: Iterable[tuple[int, bytes]]) -> None:
-        had_groups, changed = len(self.variants.products), set[int]()
+        had_groups, changed = len(self.variants.products), array("i")
         for item, document in documents:
-            changed.update(self._set(item, document))
+            changed.extend(self._set(item, document))
         if len(self.variants.products) != had_groups:
             self._selections.clear()
-        self._changed(np.fromiter(changed, np.int32, len(changed)))
+        self._changed(np.unique(changed))
 
     def selection(self, now: int, condition: Condition | None = None) -> Selection:
         """The items that may be listed now, and that meet the condition."""

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from upwell.documents import current, is_live
+from upwell.errors import NotReadyError
 from upwell.learning.taste import Weighting
 from upwell.messages import now_ms
 from upwell.mirror.popularity import followed
 from upwell.mirror.scene import Scene, model_from
 from upwell.mirror.sharing import shared
+from upwell.mirror.windows import Windows
 from upwell.settings import Settings
 from upwell.signals import content
 from upwell.signals.base import exercise
@@ -20,7 +22,7 @@ from upwell.signals.registry import SWITCH, published
 from upwell.store.snapshots import Manifest
 from upwell.store.store import State, Store
 
-_LAST_SEEN_BYTES = 4 << 20
+_LAST_SEEN_BYTES = 2 << 20
 _CONTENT_SECONDS = 0.02  # spent on changed items' text at a time; a bulk import takes many turns
 
 
@@ -54,7 +56,7 @@ class Mirror:
     def __init__(self, store: Store, settings: Settings) -> None:
         self.store = store
         self.settings = settings
-        self.may_degrade = False
+        self.may_degrade = self._wants_windows = False
         self._forget()
 
     def _forget(self) -> None:
@@ -120,8 +122,9 @@ class Mirror:
         )
         scene.newcomers.traffic_began = int(state.began or 0)
         # Redis may fail at any read, so the catalogue in use is never left half informed.
-        changed, complete = self._changed_items(scene.catalogue.stamp, state.catalogue)
-        complete &= scene.catalogue.count > 0
+        changed, complete = dict.fromkeys(range(count)[-content.OVERLAY_ROWS :]), False
+        if scene.catalogue.count:
+            changed, complete = self._changed_items(scene.catalogue.stamp, state.catalogue)
         catalogue = scene.catalogue if complete else scene.blank_catalogue()
         documents = store.catalogue.scan(list(changed) if complete else range(count))
         if complete:
@@ -135,11 +138,26 @@ class Mirror:
         # Activity that was pooled into one product cannot be moved to another, only read again.
         moved = scene.catalogue.variants.moved
         misplaced = not complete or (moved and scene.popularity.own[list(moved)].any())
-        popularity = followed(store, None if misplaced else scene.popularity, state.popularity)
+        popularity = followed(
+            store,
+            None if misplaced else scene.popularity,
+            state.popularity,
+            windows=self._wants_windows,
+        )
         moved.clear()
         if popularity is not scene.popularity:
             self._last_seen = _LastSeen()  # as after every erasure
             scene.use(popularity)
+
+    def windows(self) -> Windows:
+        """Loaded when first asked for, and kept current from then on."""
+        if not self.scene.popularity.windows:
+            if self.scene.offline:
+                raise NotReadyError("window and type need Redis, which does not answer")
+            self._wants_windows, self._state = True, None
+            self.catch_up(self.store.state())
+        assert self.scene.popularity.windows
+        return self.scene.popularity.windows
 
     def share_tries(self) -> None:
         """Add this process's exploration to the others', and read theirs."""

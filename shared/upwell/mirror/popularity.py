@@ -6,7 +6,7 @@ from upwell.arrays import Array, Arrays, grown, kernel
 from upwell.errors import UnavailableError
 from upwell.mirror.recent import Recent
 from upwell.mirror.variants import Variants
-from upwell.mirror.windows import Windows
+from upwell.mirror.windows import ARRAYS, Windows
 from upwell.store.feeds import number_of
 from upwell.store.layout import ACT, ERASED, unpack
 from upwell.store.store import Store
@@ -23,7 +23,9 @@ class Popularity:
     rewritten as time passes. `values * decay()` is the activity as of now.
     """
 
-    def __init__(self, arrays: Arrays | None = None, stamp: bytes = b"") -> None:
+    def __init__(
+        self, arrays: Arrays | None = None, stamp: bytes = b"", *, windows: bool = False
+    ) -> None:
         arrays = arrays or {}
         self.values = arrays.get("values", np.zeros((0, len(HALF_LIVES))))  # (items, half-lives)
         self._landmarks = arrays.get("landmarks", np.zeros(len(HALF_LIVES)))
@@ -33,7 +35,7 @@ class Popularity:
         )  # by item; 0 until its first act
         self.now, self.time = arrays.get("now", np.zeros(2, np.int64)).tolist()  # of the latest act
         self.recent = Recent(arrays.get("recent"))
-        self.windows = Windows(arrays)
+        self.windows = Windows(arrays) if windows else None  # large, and seldom asked for
         self.own = self.values[:, -1].copy()  # all-time, by item even where variants are pooled
         self._variants = Variants()
         self.stamp = stamp  # on the feed
@@ -45,7 +47,7 @@ class Popularity:
             "dates": self.dates,
             "now": np.array([self.now, self.time]),
             "recent": self.recent.held(),
-        } | self.windows.arrays()
+        } | (self.windows.arrays() if self.windows else {})
 
     def make_room(self, item_count: int) -> None:
         self.values = grown(self.values, item_count)
@@ -84,7 +86,8 @@ class Popularity:
         if not len(acts):
             return
         self.make_room(int(acts["item"].max()) + 1)
-        self.windows.add(acts)
+        if self.windows:
+            self.windows.add(acts)
         np.add.at(self.own, acts["item"], acts["weight"].astype(np.float64))
         if len(self._variants.products):
             acts["item"] = self._variants.products[acts["item"]]
@@ -101,13 +104,19 @@ class Popularity:
         return np.asarray(np.exp2((self._landmarks - self.now) / HALF_LIVES))
 
 
-def followed(store: Store, popularity: Popularity | None, stamp: bytes) -> Popularity:
+def followed(
+    store: Store, popularity: Popularity | None, stamp: bytes, *, windows: bool = False
+) -> Popularity:
     """Popularity at or past this stamp of the feed: the given one, if it can catch up."""
-    if popularity and _follow(store, popularity, stamp):
+    if popularity and (popularity.windows or not windows) and _follow(store, popularity, stamp):
         return popularity
     manifest = store.snapshots.manifests().get(SNAPSHOT)
     saved = manifest.facts["stamp"].encode() if manifest else b""
-    popularity = Popularity(store.snapshots.load(manifest) if manifest else None, saved)
+    popularity = Popularity(
+        store.snapshots.load(manifest, () if windows else ARRAYS) if manifest else None,
+        saved,
+        windows=windows,
+    )
     if number_of(saved) <= number_of(stamp) and not _follow(store, popularity, stamp):
         raise UnavailableError("the popularity feed moved on while it was being read")
     return popularity
@@ -124,7 +133,7 @@ def save_popularity(store: Store, unsaved_bytes: int, *, erasing: bool = False) 
         return
     with lease.awaited():
         last = store.snapshots.manifests().get(SNAPSHOT)
-        popularity = followed(store, None, store.state().popularity)
+        popularity = followed(store, None, store.state().popularity, windows=True)
         facts = {"stamp": popularity.stamp.decode()}
         store.snapshots.save(SNAPSHOT, popularity.arrays(), store.items.mark, facts, lease)
         store.popularity_saved(unsaved_bytes)

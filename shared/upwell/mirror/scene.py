@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from upwell.arrays import Array, Arrays, Items
+from upwell.arrays import Array, Arrays
 from upwell.learning.taste import Weighting
 from upwell.mirror.catalogue import Catalogue
 from upwell.mirror.newcomers import Newcomers
@@ -69,14 +69,14 @@ class Scene:
         self.popularity = popularity
         popularity.make_room(self.catalogue.count)
         popularity.pool(self.catalogue.variants)
-        self.signals |= cooccurrence.signals(self.rows, popularity, self.catalogue.variants)
+        self.signals |= cooccurrence.signals(self._rows_of, popularity, self.catalogue.variants)
         for module in (trending, sessions, segment):
             self.signals |= module.signals(popularity)
 
-    def fetch_rows(self, products: Items) -> None:
+    def fetch_rows(self, products: list[int]) -> None:
         """A product's row is those of its variants, end to end."""
         if self.offline or not (
-            self._read_rows and (missing := list(set(products.tolist()).difference(self.rows)))
+            self._read_rows and (missing := list(set(products).difference(self.rows)))
         ):
             return
         if not (members := self.catalogue.variants.members):
@@ -94,6 +94,11 @@ class Scene:
                 for p, items in zip(missing, variants, strict=True)
             }
         )
+
+    def _rows_of(self, products: list[int]) -> list[bytes]:
+        if not all(map(self.rows.__contains__, products)):
+            self.fetch_rows(products)
+        return [self.rows[product] for product in products]
 
     def _first_acts(self, count: int) -> Array:
         self.popularity.make_room(count)

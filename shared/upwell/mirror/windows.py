@@ -5,6 +5,7 @@ import numpy as np
 from upwell.arrays import Array, Arrays, grown
 
 MAX_WINDOW_SECONDS = 31 * 86_400
+ARRAYS = ("window_keys", "window_weights")
 
 _MINUTE_MS = 60_000
 _ITEM_BITS, _TYPE_BITS = 29, 8

@@ -28,8 +28,9 @@ class Source(NamedTuple):
         return len(self.details) or 1
 
     @property
-    def personal(self) -> bool:
-        return self.signal not in ("trending", "hot", "segment", "random", "newest", "bias")
+    def follows_others(self) -> bool:
+        """Whether one user's events change another's list through it, with no refresh."""
+        return self.signal in ("cooccurrence", "just-after", "session-knn", "recent-users")
 
 
 SOURCES = {

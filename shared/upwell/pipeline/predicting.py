@@ -14,10 +14,9 @@ from upwell.mirror.mirror import Mirror
 from upwell.pipeline import strategies
 from upwell.pipeline.asking import Ask
 from upwell.pipeline.page import Page
-from upwell.pipeline.subject import LONG, RECENT
+from upwell.pipeline.subject import LONG
 from upwell.queries import MAX_LIST_LENGTH, Query
 from upwell.signals.base import Person, Rater
-from upwell.signals.cooccurrence import DEPTH
 
 _LISTED = 50  # recommended items whose values count as interests
 
@@ -88,7 +87,6 @@ def interests(user: str, options: InterestOptions, mirror: Mirror) -> Interests:
     ask = _asked(mirror, Query(user_id=user, n=_LISTED))
     column = ask.scene.catalogue.column(field_name(options.field), "field")
     ask.scene.rows.clear()
-    ask.scene.fetch_rows(ask.subject.tastes[RECENT].items[:DEPTH])
     listed = [entry.item for entry in Page(ask, ask.scene.settings.strategy).filled(0)]
     by_rank = 1 / np.arange(1, len(listed) + 1)
     own = ask.subject.tastes[LONG]

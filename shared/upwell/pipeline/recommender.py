@@ -4,8 +4,6 @@ import secrets
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from upwell.documents import current
 from upwell.errors import (
     ForbiddenError,
@@ -20,7 +18,6 @@ from upwell.pipeline.asking import Ask, cursor_after, stand_in
 from upwell.pipeline.page import Entry, Page
 from upwell.pipeline.subject import RECENT
 from upwell.queries import Query, WhyNot
-from upwell.signals.cooccurrence import DEPTH
 from upwell.signals.window import Window
 from upwell.store.logs import is_account
 
@@ -42,12 +39,15 @@ def recommend(mirror: Mirror, queries: Sequence[Query]) -> list[Any]:
 def _recommend(mirror: Mirror, queries: Sequence[Query]) -> list[Any]:
     held = mirror.read([query.user_id for query in queries if query.user_id])
     asks = [_asked(mirror, query, *held.get(query.user_id or "", (b"", b""))) for query in queries]
-    valid = [ask for ask in asks if isinstance(ask, Ask)]
-    mirror.scene.rows.clear()
-    if valid:
-        mirror.scene.fetch_rows(
-            np.concatenate([a.subject.tastes[RECENT].items[:DEPTH] for a in valid])
-        )
+    scene, wanted = mirror.scene, list[int]()
+    for ask in asks:
+        if isinstance(ask, Ask):
+            name = ask.query.strategy or ask.query.usual_strategy or scene.settings.strategy
+            wanted += (
+                ask.subject.tastes[RECENT].items[: strategies.rows_needed(scene, name)].tolist()
+            )
+    scene.rows.clear()
+    scene.fetch_rows(wanted)
     answers = [_answered(mirror, ask) if isinstance(ask, Ask) else ask for ask in asks]
     shown = [
         ask.assignment.ticket
@@ -90,7 +90,9 @@ def _strategy(mirror: Mirror, ask: Ask) -> tuple[str, float]:
     if query.window or query.type:
         if query.strategy:
             raise InvalidInputError("strategy", "window and type are a strategy of their own")
-        scene.signals["window"] = Window.of(scene, mirror.store.types.names, ask.now, query)
+        scene.signals["window"] = Window.of(
+            scene, mirror.windows(), mirror.store.types.names, ask.now, query
+        )
     elif query.strategy:
         strategies.check(scene, query.strategy)
     chosen = "window" if query.window or query.type else query.strategy or query.usual_strategy

@@ -12,7 +12,9 @@ from upwell.pipeline.features import SITUATIONS, facts_of, gathered, situation_o
 from upwell.pipeline.rules import by_rules
 from upwell.pipeline.sheep import is_sheep
 from upwell.pipeline.stages import Ranked, Turn, blended, selected
+from upwell.pipeline.subject import LAST
 from upwell.settings import MetaLevel, Mixed, Settings, Switching, Weighted
+from upwell.signals.cooccurrence import DEPTH
 from upwell.signals.registry import ALL, METHODS, MODELS, placed
 
 AUTO, RULES, BLEND = "auto", "rule-based", "blend"
@@ -100,6 +102,12 @@ def rank(turn: Turn, name: str) -> Ranked:
     return blended(turn, name, {name: 1.0})
 
 
+def rows_needed(scene: Scene, name: str) -> int:
+    """How many of a user's latest items' rows are worth fetching ahead."""
+    is_learned = name in (AUTO, BLEND) and _is_learned(scene)
+    return 1 if is_learned and "cooccurrence:recent" not in scene.switch.sources else DEPTH
+
+
 def _only_interests(turn: Turn) -> bool:
     return not turn.subject.liked and turn.knows("interests")
 
@@ -125,15 +133,15 @@ def _learned(turn: Turn) -> Ranked:
     if (
         len(ranked.items) > _LISTENING_SLOT
         and not turn.keep
-        and not any(source.personal for source in sources)
+        and not any(source.follows_others for source in sources)
     ):
         _keep_listening(turn, ranked)
     return ranked
 
 
 def _keep_listening(turn: Turn, ranked: Ranked) -> None:
-    """Where no personal signal has paid, one slot still follows the user, in case that changes."""
-    if (query := turn.query("cooccurrence")) is not None:
+    """Where no live personal signal has paid, one slot still follows one, in case that changes."""
+    if (query := turn.query("cooccurrence", LAST)) is not None:
         found = turn.proposals("cooccurrence", query, 1)
         if len(found) and found[0] not in ranked.items:
             ranked.items[_LISTENING_SLOT] = found[0]
@@ -173,5 +181,4 @@ def _meta_level(turn: Turn, hybrid: MetaLevel, name: str) -> Ranked:
         found = rank(replace(turn, count=hybrid.depth, keep=None, ledger=None), stage)
         if len(found.items) and (found.branch != "trending" or stage == "trending"):
             turn = replace(turn, subject=turn.subject.extended(found.items, found.scores))
-            turn.scene.fetch_rows(np.concatenate([taste.items for taste in turn.subject.tastes]))
     return rank(turn, hybrid.stages[-1])._replace(branch=name)

@@ -6,7 +6,7 @@
 The division keeps best sellers, which co-occur with everything, from leading every list.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable
 
 import numpy as np
 
@@ -23,6 +23,8 @@ DETAILS = ("score", "share", "next", "heat")
 _PRIOR = 5.0  # pairs; a row with fewer is trusted less
 _PAIR_BYTES = PAIR.itemsize
 
+RowsOf = Callable[[list[int]], list[bytes]]
+
 # How much each relation counts: next, together, bought together.
 _MIXES = {
     "cooccurrence": (1.5, 1, 1),
@@ -32,16 +34,14 @@ _MIXES = {
 }
 
 
-def signals(
-    rows: Mapping[int, bytes], popularity: Popularity, variants: Variants
-) -> dict[str, Signal]:
+def signals(rows: RowsOf, popularity: Popularity, variants: Variants) -> dict[str, Signal]:
     return {name: Cooccurrence(rows, popularity, variants, mix) for name, mix in _MIXES.items()}
 
 
 class Cooccurrence(Tallied):
     def __init__(
         self,
-        rows: Mapping[int, bytes],
+        rows: RowsOf,
         popularity: Popularity,
         variants: Variants,
         mix: tuple[float, ...],
@@ -52,7 +52,7 @@ class Cooccurrence(Tallied):
         self._variants = variants
 
     def encode(self, taste: Taste) -> Tally | None:
-        rows = [self._rows[item] for item in taste.items[:DEPTH].tolist()]
+        rows = self._rows(taste.items[:DEPTH].tolist())
         lengths = np.array(list(map(len, rows)), np.int64)
         entries, known = np.frombuffer(b"".join(rows), PAIR), self._popularity
         return unless_empty(

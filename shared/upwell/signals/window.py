@@ -6,7 +6,7 @@ import numpy as np
 
 from upwell.arrays import Array, Items, Mask, Scores, best, kernel
 from upwell.errors import InvalidInputError
-from upwell.mirror.windows import MAX_WINDOW_SECONDS
+from upwell.mirror.windows import MAX_WINDOW_SECONDS, Windows
 from upwell.queries import TrendingOptions
 from upwell.signals.base import Taste
 from upwell.store.layout import BUILT_IN_TYPES
@@ -21,7 +21,12 @@ class Window:
 
     @classmethod
     def of(
-        cls, scene: "Scene", configured_types: list[str], now: int, asked: TrendingOptions
+        cls,
+        scene: "Scene",
+        windows: Windows,
+        configured_types: list[str],
+        now: int,
+        asked: TrendingOptions,
     ) -> "Window":
         if asked.window and asked.window > MAX_WINDOW_SECONDS:
             raise InvalidInputError("window", "may be 31 days at most; leave it out for all time")
@@ -36,7 +41,7 @@ class Window:
             code = [*BUILT_IN_TYPES, *configured_types, name].index(name)
         since = now - int(asked.window * 1000) if asked.window else 0
         totals, products = (
-            scene.popularity.windows.totals(since, code),
+            windows.totals(since, code),
             scene.catalogue.variants.products,
         )
         if len(products):

@@ -1,6 +1,7 @@
 """Named sets of arrays (models, saved popularity), each replaced as one atomic version."""
 
 import secrets
+from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from itertools import chain
 from typing import Any
@@ -76,7 +77,7 @@ class Snapshots:
         )
         key = self._chunks_key(manifest.version)
         chunks = _chunks({key: np.ascontiguousarray(array) for key, array in arrays.items()})
-        for index, chunk in enumerate(chunks):
+        for index, (_, chunk) in enumerate(chunks):
             self._server.call(*_ADD_CHUNK([key], index, chunk.tobytes(), _UNPUBLISHED_SECONDS))
         keys = [lease.key, self._manifests, key, self._chunks_key(manifest.replaced)]
         keys.append(self._server.key("meta", "state"))
@@ -89,14 +90,16 @@ class Snapshots:
             self._server.call("UNLINK", self._chunks_key(old.replaced))
         return manifest
 
-    def load(self, manifest: Manifest) -> Arrays:
+    def load(self, manifest: Manifest, without: Collection[str] = ()) -> Arrays:
         arrays = {key: np.empty(shape, dtype) for key, (dtype, shape) in manifest.shapes.items()}
-        for index, chunk in enumerate(_chunks(arrays)):
+        for index, (key, chunk) in enumerate(_chunks(arrays)):
+            if key in without:
+                continue
             stored = self._server.call("HGET", self._chunks_key(manifest.version), index)
             if stored is None:
                 raise UnavailableError("a snapshot was replaced while it was being read")
             chunk[:] = np.frombuffer(stored, np.uint8)
-        return arrays
+        return {key: array for key, array in arrays.items() if key not in without}
 
     def discard(self, replaced: Manifest) -> None:
         self._server.call("UNLINK", self._chunks_key(replaced.version))
@@ -105,6 +108,10 @@ class Snapshots:
         return self._server.key("meta", f"snapshot:{version}")
 
 
-def _chunks(arrays: Arrays) -> list[Array]:
-    views = [array.reshape(-1).view(np.uint8) for array in arrays.values()]
-    return [v[at : at + _CHUNK_BYTES] for v in views for at in range(0, len(v), _CHUNK_BYTES)]
+def _chunks(arrays: Arrays) -> list[tuple[str, Array]]:
+    views = {key: array.reshape(-1).view(np.uint8) for key, array in arrays.items()}
+    return [
+        (key, v[at : at + _CHUNK_BYTES])
+        for key, v in views.items()
+        for at in range(0, len(v), _CHUNK_BYTES)
+    ]
