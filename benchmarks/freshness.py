@@ -30,6 +30,7 @@ def background_traffic(kafka, topic, stream, stop):
         del message["timestamp"]
         producer.produce(topic, orjson.dumps(message), message["user_id"])
         if number % 25 == 0:
+            producer.poll(0)
             began = began if number else time.perf_counter()
             if stop.wait(max(0, began + number / RATE - time.perf_counter())):
                 break
@@ -69,4 +70,6 @@ def measure(samples=500):
         stack.callback(stop.set)
         time.sleep(3)
         producer = app_producer(kafka)
-        return percentiles([sample(api, producer, topic, number) for number in range(samples)])
+        seconds = [sample(api, producer, topic, number) for number in range(samples)]
+        assert traffic.is_alive(), "the background traffic ended early"
+        return percentiles(seconds)
