@@ -26,9 +26,9 @@ from threadpoolctl import threadpool_limits
 from benchmarks.accuracy import FOLDER
 from upwell.learning.eventlog import EventLog
 from upwell.learning.taste import Weighting, acted_on
+from upwell.methods.halves import fit_ratings
 from upwell.settings import Settings
 from upwell.signals.base import Person, Taste
-from upwell.signals.halves import fit_ratings
 from upwell.signals.registry import model_module
 from upwell.store.layout import RATE, RECORD
 

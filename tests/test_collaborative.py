@@ -9,12 +9,12 @@ from scipy.spatial.distance import jensenshannon
 from upwell.learning.eventlog import EventLog
 from upwell.learning.segments import of_profile
 from upwell.learning.taste import Weighting
+from upwell.methods import descent, rbm
+from upwell.methods.feedback import Feedback, ratings_in
+from upwell.methods.neighbourhood import index_of, nearest, transposed
+from upwell.methods.settings import KnnSettings
 from upwell.settings import Settings
-from upwell.signals import descent, rbm
 from upwell.signals.base import Person, Tagging, Taste, TrainingData
-from upwell.signals.feedback import Feedback, ratings_in
-from upwell.signals.method_settings import KnnSettings
-from upwell.signals.neighbourhood import index_of, nearest, transposed
 from upwell.signals.registry import model_module
 from upwell.store.layout import RATE, RECORD
 

@@ -20,6 +20,7 @@ from upwell.files.reader import read_files
 from upwell.files.writer import write_file
 from upwell.learning.refresh import stored_log
 from upwell.learning.training import fitted
+from upwell.methods import profile
 from upwell.mirror.scene import Scene, model_from
 from upwell.pipeline import strategies
 from upwell.pipeline.asking import Ask
@@ -27,7 +28,7 @@ from upwell.pipeline.features import SITUATIONS, SOURCES
 from upwell.pipeline.subject import LONG
 from upwell.queries import Query
 from upwell.settings import Settings
-from upwell.signals import profile, registry
+from upwell.signals import registry
 from upwell.signals.registry import METHODS, MODELS
 from upwell.signals.switch import DEPTH, as_bytes
 
@@ -181,7 +182,7 @@ def test_naming_a_method_anywhere_enables_it():
 
 
 def test_the_default_imports_no_method():
-    modules = {f"upwell.signals.{name.replace('-', '_')}" for name in METHODS}
+    modules = {f"upwell.methods.{name.replace('-', '_')}" for name in METHODS}
     code = (
         "import sys, upwell.pipeline.predicting\n"
         "from upwell.mirror.scene import Scene, Settings\n"
@@ -293,7 +294,7 @@ def test_vectors_come_as_an_attribute_too_and_text_is_embedded_once(make_app, mo
         read.extend(texts)
         return np.array([vectors[text][:2] for text in texts], np.float32)
 
-    monkeypatch.setattr("upwell.signals.sentences.embedded", embedded)
+    monkeypatch.setattr("upwell.methods.sentences.embedded", embedded)
     for options, nearest in (({"attribute": "clip"}, "c"), ({"model": "any"}, "odd")):
         app = make_app(strategies=["embedding"], methods={"embedding": options})
         app.send(items, "items")

@@ -27,8 +27,8 @@ from pydantic_settings import (
 
 from upwell.errors import UpwellError
 from upwell.mapping.definition import Mapping, MappingName
+from upwell.methods.settings import MethodSettings
 from upwell.queries import Scenario
-from upwell.signals.method_settings import MethodSettings
 
 SETTINGS_FILE = "upwell.toml"
 

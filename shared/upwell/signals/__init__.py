@@ -1,1 +1,1 @@
-"""One file per algorithm: its settings, how it learns and how it scores."""
+"""The algorithms of the default list, one a file: how each learns and how it scores."""

@@ -1,6 +1,7 @@
-"""The models that the worker fits. Each is a module here, with `fit` and `Model`.
+"""The models that the worker fits. Each is a module with `fit` and `Model`.
 
-`MODELS` are always fitted. One of `METHODS` is imported and fitted only where it is enabled.
+`MODELS` are in this package, and always fitted. `METHODS` are in `upwell.methods`, and each is
+imported and fitted only where it is enabled.
 """
 
 import importlib
@@ -71,7 +72,8 @@ class LiveModule(Protocol):
 
 
 def model_module(name: str) -> ModelModule:
-    return cast(ModelModule, importlib.import_module(f"upwell.signals.{name.replace('-', '_')}"))
+    package = "upwell.methods" if name in METHODS else "upwell.signals"
+    return cast(ModelModule, importlib.import_module(f"{package}.{name.replace('-', '_')}"))
 
 
 def live_module(name: str) -> LiveModule:

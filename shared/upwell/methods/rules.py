@@ -11,10 +11,10 @@ from upwell.arrays import Scores
 from upwell.conditions import Condition, Reference, Test, resolved, tests_in, values_of
 from upwell.documents import stated
 from upwell.messages import Message
+from upwell.methods.scanned import Scanned
 from upwell.mirror.columns import Column
 from upwell.mirror.scene import Scene
 from upwell.signals.base import Taste
-from upwell.signals.scanned import Scanned
 
 
 def signal(scene: Scene) -> "Rules | None":

@@ -10,11 +10,11 @@ That sum is linear in the user's traits, so it is kept by trait, and no other us
 import numpy as np
 
 from upwell.arrays import Arrays
+from upwell.methods.tables import likes_of, most_liked, unit_rows
+from upwell.methods.traits import traits_of, traits_of_all
 from upwell.settings import Settings
 from upwell.signals.base import Taste, TrainingData
-from upwell.signals.tables import likes_of, most_liked, unit_rows
 from upwell.signals.tally import Tallied, Tally, tally_of
-from upwell.signals.traits import traits_of, traits_of_all
 
 
 def fit(data: TrainingData, settings: Settings, previous: Arrays | None) -> Arrays | None:

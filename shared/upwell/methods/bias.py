@@ -12,10 +12,10 @@ an item's bias is its likes less its dislikes, on a log scale, so every user get
 import numpy as np
 
 from upwell.arrays import Array, Arrays, Items, Mask, Scores, kernel
+from upwell.methods.feedback import Feedback, by_item
+from upwell.methods.halves import Predictor, fit_halves
 from upwell.settings import Settings
 from upwell.signals.base import TrainingData
-from upwell.signals.feedback import Feedback, by_item
-from upwell.signals.halves import Predictor, fit_halves
 
 _ROUNDS = 6
 _FIRST_SHRINKAGE, _SHRINKAGES = 3.0, (0.5, 50.0)

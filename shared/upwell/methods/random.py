@@ -4,9 +4,9 @@ import numpy as np
 
 from upwell.arrays import Items, Scores
 from upwell.learning.records import scrambled
+from upwell.methods.scanned import Scanned
 from upwell.mirror.scene import Scene
 from upwell.signals.base import Taste
-from upwell.signals.scanned import Scanned
 
 
 class Random(Scanned):

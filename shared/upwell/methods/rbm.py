@@ -16,12 +16,12 @@ import numpy as np
 
 from upwell.arrays import Array, Arrays, Items, Mask, Scores, long_kernel
 from upwell.errors import UpwellError
+from upwell.methods.bias import Biases, without_biases
+from upwell.methods.descent import Pool, draw, epochs_for, penalty_for
+from upwell.methods.feedback import Feedback, by_item
+from upwell.methods.halves import Predictor, fit_halves, part_of, within
 from upwell.settings import Settings
 from upwell.signals.base import TrainingData
-from upwell.signals.bias import Biases, without_biases
-from upwell.signals.descent import Pool, draw, epochs_for, penalty_for
-from upwell.signals.feedback import Feedback, by_item
-from upwell.signals.halves import Predictor, fit_halves, part_of, within
 from upwell.signals.vectors import VectorIndex, index_vectors
 
 _HISTORY = 500  # a user's latest

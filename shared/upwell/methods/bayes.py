@@ -13,11 +13,11 @@ Each P(trait | ...) is smoothed towards the trait's share of all users.
 import numpy as np
 
 from upwell.arrays import Arrays
+from upwell.methods.tables import likes_of, most_liked
+from upwell.methods.traits import traits_of, traits_of_all
 from upwell.settings import Settings
 from upwell.signals.base import Taste, TrainingData
-from upwell.signals.tables import likes_of, most_liked
 from upwell.signals.tally import Tallied, Tally, tally_of
-from upwell.signals.traits import traits_of, traits_of_all
 
 _SMOOTHING = 20.0  # in users
 

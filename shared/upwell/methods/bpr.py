@@ -5,11 +5,11 @@ is ranked below the random one.
 """
 
 from upwell.arrays import Arrays
+from upwell.methods.factors import Factors, learn_factors
+from upwell.methods.feedback import Feedback
+from upwell.methods.halves import Ranker, fit_likes
 from upwell.settings import Settings
 from upwell.signals.base import TrainingData
-from upwell.signals.factors import Factors, learn_factors
-from upwell.signals.feedback import Feedback
-from upwell.signals.halves import Ranker, fit_likes
 
 
 def learn(feedback: Feedback, data: TrainingData, settings: Settings) -> Arrays:

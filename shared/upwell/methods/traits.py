@@ -8,8 +8,8 @@ import numpy as np
 from upwell.arrays import Array
 from upwell.documents import current
 from upwell.messages import Message
+from upwell.methods.tables import Terms, shared_terms
 from upwell.signals.base import Taste, TrainingData
-from upwell.signals.tables import Terms, shared_terms
 from upwell.signals.tfidf import count_terms
 
 _TRAITS = 1000

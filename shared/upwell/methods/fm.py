@@ -6,12 +6,12 @@ hour and the segments, which hold the attributes of the user too. Rendle, "Facto
 """
 
 from upwell.arrays import Arrays
+from upwell.methods.factors import Factors, learn_factors
+from upwell.methods.feedback import Feedback
+from upwell.methods.halves import Predictor, fit_halves
+from upwell.methods.item_labels import item_labels
 from upwell.settings import Settings
 from upwell.signals.base import TrainingData
-from upwell.signals.factors import Factors, learn_factors
-from upwell.signals.feedback import Feedback
-from upwell.signals.halves import Predictor, fit_halves
-from upwell.signals.item_labels import item_labels
 
 
 def learn(feedback: Feedback, data: TrainingData, settings: Settings) -> Arrays:

@@ -13,9 +13,9 @@ import numpy as np
 
 from upwell.arrays import Array, Arrays, Items, Mask, Scores
 from upwell.learning.segments import of_profile
+from upwell.methods.feedback import Feedback, likes_in, likes_of, ratings_in, situation
 from upwell.settings import Settings
 from upwell.signals.base import Person, Taste, TrainingData
-from upwell.signals.feedback import Feedback, likes_in, likes_of, ratings_in, situation
 
 _RATINGS_READ = 500  # a user's latest
 

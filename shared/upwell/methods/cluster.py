@@ -9,9 +9,9 @@ import warnings
 import numpy as np
 
 from upwell.arrays import Arrays
+from upwell.methods.tables import likes_of, most_liked, unit_rows
 from upwell.settings import Settings
 from upwell.signals.base import Taste, TrainingData
-from upwell.signals.tables import likes_of, most_liked, unit_rows
 from upwell.signals.tally import Tallied, Tally, tally_of
 from upwell.signals.vectors import unit
 

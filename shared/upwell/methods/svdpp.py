@@ -9,13 +9,13 @@ With `neighbours`, each item also learns a weight for each of its nearest items.
 import numpy as np
 
 from upwell.arrays import Arrays
+from upwell.methods.bias import without_biases
+from upwell.methods.factors import Factors, learn_factors
+from upwell.methods.feedback import Feedback
+from upwell.methods.halves import Predictor, fit_halves
+from upwell.methods.item_knn import link_items
 from upwell.settings import Settings
 from upwell.signals.base import TrainingData
-from upwell.signals.bias import without_biases
-from upwell.signals.factors import Factors, learn_factors
-from upwell.signals.feedback import Feedback
-from upwell.signals.halves import Predictor, fit_halves
-from upwell.signals.item_knn import link_items
 
 
 def learn(feedback: Feedback, data: TrainingData, settings: Settings) -> Arrays:

@@ -20,8 +20,8 @@ Only positive similarities count. An index is the arrays
 import numpy as np
 
 from upwell.arrays import Array, Arrays, Items, Scores, best, kernel, long_kernel
-from upwell.signals.feedback import Feedback
-from upwell.signals.method_settings import KnnSettings
+from upwell.methods.feedback import Feedback
+from upwell.methods.settings import KnnSettings
 from upwell.signals.tally import Tally, tally, unless_empty
 
 REACH = 250  # entries read of one column or row, which bounds the cost of a search or a vote

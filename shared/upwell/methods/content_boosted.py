@@ -16,10 +16,10 @@ from dataclasses import replace
 import numpy as np
 
 from upwell.arrays import Array, Arrays, best
+from upwell.methods.tables import likes_of
 from upwell.settings import Settings
 from upwell.signals import als, content
 from upwell.signals.base import Interactions, Taste, TrainingData
-from upwell.signals.tables import likes_of
 from upwell.signals.tally import tally_of
 
 _NEIGHBOURS, _LATEST = 5, 10

@@ -12,16 +12,16 @@ from functools import partial
 import numpy as np
 
 from upwell.arrays import Array, Arrays
+from upwell.methods.bias import without_biases
+from upwell.methods.feedback import Feedback, by_item
+from upwell.methods.halves import Predictor, fit_halves
+from upwell.methods.item_knn import ItemNeighbours, link_items
+from upwell.methods.item_labels import item_labels
+from upwell.methods.stacking import Parts, Stack, learn_stack
+from upwell.methods.user_knn import UserNeighbours, index_users
 from upwell.settings import Settings
 from upwell.signals.base import TrainingData
-from upwell.signals.bias import without_biases
-from upwell.signals.feedback import Feedback, by_item
-from upwell.signals.halves import Predictor, fit_halves
-from upwell.signals.item_knn import ItemNeighbours, link_items
-from upwell.signals.item_labels import item_labels
-from upwell.signals.stacking import Parts, Stack, learn_stack
 from upwell.signals.tally import Tally
-from upwell.signals.user_knn import UserNeighbours, index_users
 
 _TAGGED_ITEMS = 20  # a user's latest, whose tags describe them
 

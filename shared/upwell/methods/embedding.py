@@ -13,8 +13,8 @@ from xxhash import xxh3_64_intdigest
 
 from upwell.arrays import Arrays
 from upwell.messages import Message
+from upwell.methods.alike import Alike, directions
 from upwell.settings import Settings
-from upwell.signals.alike import Alike, directions
 from upwell.signals.base import TrainingData
 from upwell.signals.text import MAX_CHARACTERS, is_numbers
 
@@ -44,7 +44,7 @@ def _as_sent(data: TrainingData, attribute: str) -> Arrays | None:
 
 
 def _from_text(data: TrainingData, model: str, previous: Arrays | None) -> Arrays | None:
-    from upwell.signals.sentences import embedded
+    from upwell.methods.sentences import embedded
 
     texts = {item: text for item, fields in data.catalogue() if (text := _text_of(fields))}
     if not texts:

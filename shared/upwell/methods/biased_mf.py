@@ -4,11 +4,11 @@ Koren, Bell and Volinsky, "Matrix Factorization Techniques for Recommender Syste
 """
 
 from upwell.arrays import Arrays
+from upwell.methods.factors import Factors, learn_factors
+from upwell.methods.feedback import Feedback
+from upwell.methods.halves import Predictor, fit_halves
 from upwell.settings import Settings
 from upwell.signals.base import TrainingData
-from upwell.signals.factors import Factors, learn_factors
-from upwell.signals.feedback import Feedback
-from upwell.signals.halves import Predictor, fit_halves
 
 
 def learn(feedback: Feedback, data: TrainingData, settings: Settings) -> Arrays:

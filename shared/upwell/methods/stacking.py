@@ -11,10 +11,10 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from upwell.arrays import Array, Arrays, Items, Mask, Scores, best, distinct
+from upwell.methods.feedback import Feedback, situation
+from upwell.methods.halves import Half, Learn, part_of, within
 from upwell.settings import Settings
 from upwell.signals.base import TrainingData
-from upwell.signals.feedback import Feedback, situation
-from upwell.signals.halves import Half, Learn, part_of, within
 
 Parts = Mapping[str, tuple[Learn, Callable[[Arrays], Half]]]
 Query = list[tuple[Half, np.float32, object]]

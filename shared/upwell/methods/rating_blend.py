@@ -6,12 +6,12 @@ It fits its own copy of each part, with that part's settings, so none of them ne
 from functools import partial
 
 from upwell.arrays import Arrays
+from upwell.methods import bias, biased_mf, fm, item_knn, rbm, svdpp, tensor, user_knn
+from upwell.methods.feedback import Feedback
+from upwell.methods.halves import Predictor, fit_halves
+from upwell.methods.stacking import Parts, Stack, learn_stack
 from upwell.settings import Settings
-from upwell.signals import bias, biased_mf, fm, item_knn, rbm, svdpp, tensor, user_knn
 from upwell.signals.base import TrainingData
-from upwell.signals.feedback import Feedback
-from upwell.signals.halves import Predictor, fit_halves
-from upwell.signals.stacking import Parts, Stack, learn_stack
 
 _PARTS: Parts = {
     module.__name__.rpartition(".")[2].replace("_", "-"): (module.learn, module.Model.half)

@@ -10,9 +10,9 @@ The arrays are those of a `VectorIndex` over V with m as a last column, and `ori
 import numpy as np
 
 from upwell.arrays import Array, Arrays, Items, Mask, Scores
+from upwell.methods.feedback import by_item
 from upwell.settings import Settings
 from upwell.signals.base import Taste, TrainingData
-from upwell.signals.feedback import by_item
 from upwell.signals.vectors import VectorIndex, index_vectors
 
 _ROWS_PER_FACTOR = 8  # with a factor for every item, it would recite each history

@@ -7,13 +7,13 @@ and their nameless histories: `history_items` and `history_values`, from `histor
 """
 
 from upwell.arrays import Array, Arrays, Items
+from upwell.methods.bias import Biases, without_biases
+from upwell.methods.feedback import Feedback
+from upwell.methods.halves import Predictor, fit_halves
+from upwell.methods.neighbourhood import REACH, index_of, nearest, transposed, votes
+from upwell.methods.settings import KnnSettings
 from upwell.settings import Settings
 from upwell.signals.base import TrainingData
-from upwell.signals.bias import Biases, without_biases
-from upwell.signals.feedback import Feedback
-from upwell.signals.halves import Predictor, fit_halves
-from upwell.signals.method_settings import KnnSettings
-from upwell.signals.neighbourhood import REACH, index_of, nearest, transposed, votes
 from upwell.signals.tally import Tallied, Tally
 
 

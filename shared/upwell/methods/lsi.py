@@ -5,10 +5,10 @@ Items that share no word are alike if their words occur together elsewhere. Deer
 """
 
 from upwell.arrays import Arrays
+from upwell.methods.alike import Alike, directions
+from upwell.methods.tables import shared_terms, unit_rows
 from upwell.settings import Settings
-from upwell.signals.alike import Alike, directions
 from upwell.signals.base import TrainingData
-from upwell.signals.tables import shared_terms, unit_rows
 
 Model = Alike
 

@@ -6,10 +6,10 @@ An item's vector is the square root of its mix, so a cosine is the Bhattacharyya
 import numpy as np
 
 from upwell.arrays import Arrays
+from upwell.methods.alike import Alike, directions
+from upwell.methods.tables import shared_terms
 from upwell.settings import Settings
-from upwell.signals.alike import Alike, directions
 from upwell.signals.base import TrainingData
-from upwell.signals.tables import shared_terms
 
 Model = Alike
 

@@ -13,11 +13,9 @@ import numpy as np
 
 from upwell.arrays import Array, Arrays, Items, Mask, Scores
 from upwell.errors import UpwellError
-from upwell.settings import Settings
-from upwell.signals import descent
-from upwell.signals.base import TrainingData
-from upwell.signals.bias import without_biases
-from upwell.signals.descent import (
+from upwell.methods import descent
+from upwell.methods.bias import without_biases
+from upwell.methods.descent import (
     LABEL_SHARE,
     Pool,
     Recipe,
@@ -26,9 +24,11 @@ from upwell.signals.descent import (
     epochs_for,
     penalty_for,
 )
-from upwell.signals.feedback import Feedback, by_item, contexts_of
-from upwell.signals.halves import part_of, within
-from upwell.signals.method_settings import DescentSettings, FactorSettings
+from upwell.methods.feedback import Feedback, by_item, contexts_of
+from upwell.methods.halves import part_of, within
+from upwell.methods.settings import DescentSettings, FactorSettings
+from upwell.settings import Settings
+from upwell.signals.base import TrainingData
 from upwell.signals.vectors import VectorIndex, index_vectors
 
 _FIRST_SIZE = 0.1  # of a factor

@@ -9,13 +9,13 @@ are the biases', `damping`, and each item's `neighbours` and `similarities` from
 import numpy as np
 
 from upwell.arrays import Array, Arrays, Items
+from upwell.methods.bias import Biases, without_biases
+from upwell.methods.feedback import Feedback
+from upwell.methods.halves import Predictor, fit_halves
+from upwell.methods.neighbourhood import index_of, nearest, transposed, votes
+from upwell.methods.settings import KnnSettings
 from upwell.settings import Settings
 from upwell.signals.base import TrainingData
-from upwell.signals.bias import Biases, without_biases
-from upwell.signals.feedback import Feedback
-from upwell.signals.halves import Predictor, fit_halves
-from upwell.signals.method_settings import KnnSettings
-from upwell.signals.neighbourhood import index_of, nearest, transposed, votes
 from upwell.signals.tally import Tallied, Tally
 
 
