@@ -26,7 +26,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.accuracy import FOLDER
 from upwell.learning.eventlog import EventLog
 from upwell.learning.taste import Weighting, acted_on
-from upwell.methods.halves import fit_ratings
+from upwell.methods.parts.learner import Training
 from upwell.settings import Settings
 from upwell.signals.base import Person, Taste
 from upwell.signals.registry import model_module
@@ -176,8 +176,8 @@ def against_surprise(ratings, name):
     _, first, options = chosen(trials, 0.001)
     peer, again = timed(lambda: kind(**options).fit(ratings.trainset))
     model, whole = ratings.fitted(name, repeats=3)
-    learn, theirs = model_module(name).learn, min(first, again)
-    ours = timed(fit_ratings, learn, ratings.data, ratings.settings, repeats=3)[1]
+    half, theirs = model_module(name).LEARNER.ratings_half, min(first, again)
+    ours = timed(half, ratings.data, Training(ratings.data, ratings.settings), repeats=3)[1]
     return {
         "RMSE": ratings.rmse(model, TEST),
         "Surprise RMSE": ratings.peer_rmse(peer, TEST),

@@ -9,9 +9,10 @@ from scipy.spatial.distance import jensenshannon
 from upwell.learning.eventlog import EventLog
 from upwell.learning.segments import of_profile
 from upwell.learning.taste import Weighting
-from upwell.methods import descent, rbm
-from upwell.methods.feedback import Feedback, ratings_in
-from upwell.methods.neighbourhood import index_of, nearest, transposed
+from upwell.methods import rbm
+from upwell.methods.parts import descent
+from upwell.methods.parts.feedback_matrix import Feedback, ratings_in
+from upwell.methods.parts.neighbourhood import index_of, nearest, transposed
 from upwell.methods.settings import KnnSettings
 from upwell.settings import Settings
 from upwell.signals.base import Person, Tagging, Taste, TrainingData

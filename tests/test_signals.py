@@ -294,7 +294,7 @@ def test_vectors_come_as_an_attribute_too_and_text_is_embedded_once(make_app, mo
         read.extend(texts)
         return np.array([vectors[text][:2] for text in texts], np.float32)
 
-    monkeypatch.setattr("upwell.methods.sentences.embedded", embedded)
+    monkeypatch.setattr("upwell.methods.parts.sentence_model.embedded", embedded)
     for options, nearest in (({"attribute": "clip"}, "c"), ({"model": "any"}, "odd")):
         app = make_app(strategies=["embedding"], methods={"embedding": options})
         app.send(items, "items")

@@ -1,1 +1,1 @@
-"""The optional methods: one file for each name in `signals.registry.METHODS`, and their parts."""
+"""The optional methods: a file for each name in `signals.registry.METHODS`, and their settings."""

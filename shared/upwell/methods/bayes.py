@@ -13,8 +13,7 @@ Each P(trait | ...) is smoothed towards the trait's share of all users.
 import numpy as np
 
 from upwell.arrays import Arrays
-from upwell.methods.tables import likes_of, most_liked
-from upwell.methods.traits import traits_of, traits_of_all
+from upwell.methods.parts.user_traits import population_of, traits_of
 from upwell.settings import Settings
 from upwell.signals.base import Taste, TrainingData
 from upwell.signals.tally import Tallied, Tally, tally_of
@@ -23,12 +22,10 @@ _SMOOTHING = 20.0  # in users
 
 
 def fit(data: TrainingData, settings: Settings, previous: Arrays | None) -> Arrays | None:
-    if (traits := traits_of_all(data)) is None:
+    if (population := population_of(data)) is None:
         return None
-    likes = likes_of(data)[traits.rows]
-    if not len(items := most_liked(likes)):
-        return None
-    users, likes = traits.counts.minimum(1), likes[:, items]
+    traits, items, likes = population
+    users = traits.counts.minimum(1)
     fans, holders = likes.sum(axis=0), users.sum(axis=0)[:, None]
     others, both = len(traits.rows) - fans, (users.T @ likes).toarray()
     prior = _SMOOTHING * holders / len(traits.rows) + 1e-6

@@ -12,32 +12,29 @@ an item's bias is its likes less its dislikes, on a log scale, so every user get
 import numpy as np
 
 from upwell.arrays import Array, Arrays, Items, Mask, Scores, kernel
-from upwell.methods.feedback import Feedback, by_item
-from upwell.methods.halves import Predictor, fit_halves
-from upwell.settings import Settings
-from upwell.signals.base import TrainingData
+from upwell.methods.parts.feedback_matrix import Feedback
+from upwell.methods.parts.learner import Learner, Training
+from upwell.methods.parts.model_arrays import by_item
 
 _ROUNDS = 6
 _FIRST_SHRINKAGE, _SHRINKAGES = 3.0, (0.5, 50.0)
 
 
-def learn(feedback: Feedback, data: TrainingData, settings: Settings) -> Arrays:
+def _learn(feedback: Feedback, training: Training) -> Arrays:
     if feedback.rated:
-        return without_biases(feedback, data, settings)[1]
-    net = np.bincount(feedback.items, feedback.values, data.item_count)
+        return without_biases(feedback, training)[1]
+    net = np.bincount(feedback.items, feedback.values, training.item_count)
     favourites = np.argsort(-net, kind="stable")[: np.count_nonzero(net > 0)]
     biases = np.sign(net) * np.log1p(np.abs(net))
     return {"biases": biases.astype(np.float32), "favourites": favourites.astype(np.int32)}
 
 
-def without_biases(
-    feedback: Feedback, data: TrainingData, settings: Settings
-) -> tuple[Feedback, Arrays]:
+def without_biases(feedback: Feedback, training: Training) -> tuple[Feedback, Arrays]:
     """What the biases leave unexplained of ratings, and their arrays. Likes stay as they are."""
     if not feedback.rated:
         return feedback, {}
-    own, sides = settings.methods.bias, (feedback.items.astype(np.int64), feedback.users)
-    counts = (np.bincount(sides[0], minlength=data.item_count), feedback.counts)
+    own, sides = training.settings.bias, (feedback.items.astype(np.int64), feedback.users)
+    counts = (np.bincount(sides[0], minlength=training.item_count), feedback.counts)
     given = (own.item_shrinkage, own.user_shrinkage)
     shrinkages = np.array([each or _FIRST_SHRINKAGE for each in given])
     biases, left = [np.zeros(len(each)) for each in counts], feedback.values.astype(float)
@@ -95,9 +92,5 @@ def _first_allowed(items: Items, allowed: Mask, count: int) -> Items:
     return found[:held]
 
 
-class Model(Predictor):
-    half = Biases
-
-
-def fit(data: TrainingData, settings: Settings, previous: Arrays | None) -> Arrays | None:
-    return fit_halves(learn, data, settings)
+LEARNER = Learner(_learn, Biases)
+fit, Model = LEARNER.fit_both, LEARNER.predictor

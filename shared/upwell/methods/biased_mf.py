@@ -4,20 +4,14 @@ Koren, Bell and Volinsky, "Matrix Factorization Techniques for Recommender Syste
 """
 
 from upwell.arrays import Arrays
-from upwell.methods.factors import Factors, learn_factors
-from upwell.methods.feedback import Feedback
-from upwell.methods.halves import Predictor, fit_halves
-from upwell.settings import Settings
-from upwell.signals.base import TrainingData
+from upwell.methods.parts.factor_model import Factors, learn_factors
+from upwell.methods.parts.feedback_matrix import Feedback
+from upwell.methods.parts.learner import Learner, Training
 
 
-def learn(feedback: Feedback, data: TrainingData, settings: Settings) -> Arrays:
-    return learn_factors(feedback, data, settings, settings.methods.biased_mf)
+def _learn(feedback: Feedback, training: Training) -> Arrays:
+    return learn_factors(feedback, training, training.settings.biased_mf)
 
 
-class Model(Predictor):
-    half = Factors
-
-
-def fit(data: TrainingData, settings: Settings, previous: Arrays | None) -> Arrays | None:
-    return fit_halves(learn, data, settings)
+LEARNER = Learner(_learn, Factors)
+fit, Model = LEARNER.fit_both, LEARNER.predictor

@@ -5,20 +5,14 @@ is ranked below the random one.
 """
 
 from upwell.arrays import Arrays
-from upwell.methods.factors import Factors, learn_factors
-from upwell.methods.feedback import Feedback
-from upwell.methods.halves import Ranker, fit_likes
-from upwell.settings import Settings
-from upwell.signals.base import TrainingData
+from upwell.methods.parts.factor_model import Factors, learn_factors
+from upwell.methods.parts.feedback_matrix import Feedback
+from upwell.methods.parts.learner import Learner, Training
 
 
-def learn(feedback: Feedback, data: TrainingData, settings: Settings) -> Arrays:
-    return learn_factors(feedback, data, settings, settings.methods.bpr)
+def _learn(feedback: Feedback, training: Training) -> Arrays:
+    return learn_factors(feedback, training, training.settings.bpr)
 
 
-class Model(Ranker):
-    half = Factors
-
-
-def fit(data: TrainingData, settings: Settings, previous: Arrays | None) -> Arrays | None:
-    return fit_likes(learn, data, settings) or None
+LEARNER = Learner(_learn, Factors)
+fit, Model = LEARNER.fit_likes, LEARNER.ranker

@@ -9,7 +9,8 @@ import warnings
 import numpy as np
 
 from upwell.arrays import Arrays
-from upwell.methods.tables import likes_of, most_liked, unit_rows
+from upwell.methods.parts.favourites import like_matrix, most_liked
+from upwell.methods.parts.model_arrays import places_in
 from upwell.settings import Settings
 from upwell.signals.base import Taste, TrainingData
 from upwell.signals.tally import Tallied, Tally, tally_of
@@ -22,14 +23,14 @@ _USERS_PER_CLUSTER = 10
 def fit(data: TrainingData, settings: Settings, previous: Arrays | None) -> Arrays | None:
     from sklearn.cluster import KMeans  # type: ignore[import-untyped]
     from sklearn.exceptions import ConvergenceWarning  # type: ignore[import-untyped]
+    from sklearn.preprocessing import normalize  # type: ignore[import-untyped]
 
-    likes = likes_of(data)
-    likes = likes[:, items := most_liked(likes)]
+    items, likes = most_liked(like_matrix(data))
     users = np.random.default_rng(0).permutation(np.flatnonzero(np.diff(likes.indptr) > 1))
     if len(users) < 2:
         return None
     count = min(settings.methods.cluster.count, max(2, len(users) // _USERS_PER_CLUSTER))
-    sample = unit_rows(likes[users[:_SAMPLE]])
+    sample = normalize(likes[users[:_SAMPLE]])
     sample.indices, sample.indptr = sample.indices.astype(np.int32), sample.indptr.astype(np.int32)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # users all alike
         centres = KMeans(count, max_iter=30, random_state=0).fit(sample).cluster_centers_
@@ -41,10 +42,8 @@ class Model(Tallied):
         self._items, self._centres = arrays["items"], arrays["centres"]
 
     def encode(self, taste: Taste) -> Tally | None:
-        places = np.minimum(self._items.searchsorted(taste.items), len(self._items) - 1)
-        closeness = self._centres[:, places] @ (
-            taste.weights * (self._items[places] == taste.items)
-        )
+        places, known = places_in(self._items, taste.items)
+        closeness = self._centres[:, places] @ (taste.weights * known)
         if closeness.max() <= 0:
             return None
         return tally_of(self._items, self._centres[closeness.argmax()])

@@ -16,7 +16,7 @@ from dataclasses import replace
 import numpy as np
 
 from upwell.arrays import Array, Arrays, best
-from upwell.methods.tables import likes_of
+from upwell.methods.parts.favourites import like_matrix
 from upwell.settings import Settings
 from upwell.signals import als, content
 from upwell.signals.base import Interactions, Taste, TrainingData
@@ -33,7 +33,7 @@ def fit(data: TrainingData, settings: Settings, previous: Arrays | None) -> Arra
 
     if (text := content.fit(data, settings, None)) is None:
         return None
-    neighbours = _neighbours(content.Model(text), likes_of(data).sum(axis=0))
+    neighbours = _neighbours(content.Model(text), like_matrix(data).sum(axis=0))
     starts, items, weights = data.interactions
     shape = (len(starts) - 1, data.item_count)
     recency = np.arange(len(items)) - np.repeat(starts[:-1], np.diff(starts))

@@ -10,21 +10,20 @@ That sum is linear in the user's traits, so it is kept by trait, and no other us
 import numpy as np
 
 from upwell.arrays import Arrays
-from upwell.methods.tables import likes_of, most_liked, unit_rows
-from upwell.methods.traits import traits_of, traits_of_all
+from upwell.methods.parts.user_traits import population_of, traits_of
 from upwell.settings import Settings
 from upwell.signals.base import Taste, TrainingData
 from upwell.signals.tally import Tallied, Tally, tally_of
 
 
 def fit(data: TrainingData, settings: Settings, previous: Arrays | None) -> Arrays | None:
-    if (traits := traits_of_all(data)) is None:
+    from sklearn.preprocessing import normalize  # type: ignore[import-untyped]
+
+    if (population := population_of(data)) is None:
         return None
-    likes = likes_of(data)[traits.rows]
-    if not len(items := most_liked(likes)):
-        return None
-    users = unit_rows(traits.counts.multiply(traits.rarities).tocsr())
-    votes = (users.T @ likes[:, items]).toarray() * traits.rarities[:, None]
+    traits, items, likes = population
+    users = normalize(traits.counts.multiply(traits.rarities))
+    votes = (users.T @ likes).toarray() * traits.rarities[:, None]
     return {"hashes": traits.hashes, "items": items, "votes": votes.astype(np.float32, order="C")}
 
 

@@ -1,6 +1,6 @@
 """Items whose vectors point alike: vectors sent with them, or made from their text.
 
-Beside an `Alike`'s arrays, vectors made from text come with
+Beside the arrays of `Directions`, vectors made from text come with
 
     digests  uint64 (items,)  of the model's name and the text, so that only changes are read again
 """
@@ -13,14 +13,14 @@ from xxhash import xxh3_64_intdigest
 
 from upwell.arrays import Arrays
 from upwell.messages import Message
-from upwell.methods.alike import Alike, directions
+from upwell.methods.parts.item_directions import Directions, directions
 from upwell.settings import Settings
 from upwell.signals.base import TrainingData
 from upwell.signals.text import MAX_CHARACTERS, is_numbers
 
 log = logging.getLogger(__name__)
 
-Model = Alike
+Model = Directions
 
 
 def fit(data: TrainingData, settings: Settings, previous: Arrays | None) -> Arrays | None:
@@ -44,7 +44,7 @@ def _as_sent(data: TrainingData, attribute: str) -> Arrays | None:
 
 
 def _from_text(data: TrainingData, model: str, previous: Arrays | None) -> Arrays | None:
-    from upwell.methods.sentences import embedded
+    from upwell.methods.parts.sentence_model import embedded
 
     texts = {item: text for item, fields in data.catalogue() if (text := _text_of(fields))}
     if not texts:

@@ -6,23 +6,15 @@ hour and the segments, which hold the attributes of the user too. Rendle, "Facto
 """
 
 from upwell.arrays import Arrays
-from upwell.methods.factors import Factors, learn_factors
-from upwell.methods.feedback import Feedback
-from upwell.methods.halves import Predictor, fit_halves
-from upwell.methods.item_labels import item_labels
-from upwell.settings import Settings
-from upwell.signals.base import TrainingData
+from upwell.methods.parts.factor_model import Factors, learn_factors
+from upwell.methods.parts.feedback_matrix import Feedback
+from upwell.methods.parts.learner import Learner, Training
 
 
-def learn(feedback: Feedback, data: TrainingData, settings: Settings) -> Arrays:
-    labels = item_labels(data, ("categories", "tags", "attributes"))
-    return learn_factors(feedback, data, settings, settings.methods.fm, labels, two_way=1)
+def _learn(feedback: Feedback, training: Training) -> Arrays:
+    labels = training.labels(("categories", "tags", "attributes"))
+    return learn_factors(feedback, training, training.settings.fm, labels, two_way=1)
 
 
-class Model(Predictor):
-    half = Factors
-    situated = True
-
-
-def fit(data: TrainingData, settings: Settings, previous: Arrays | None) -> Arrays | None:
-    return fit_halves(learn, data, settings, situated=True)
+LEARNER = Learner(_learn, Factors, situated=True)
+fit, Model = LEARNER.fit_both, LEARNER.predictor

@@ -10,12 +10,10 @@ import numpy as np
 
 from upwell.arrays import Array, Arrays, Items
 from upwell.methods.bias import Biases, without_biases
-from upwell.methods.feedback import Feedback
-from upwell.methods.halves import Predictor, fit_halves
-from upwell.methods.neighbourhood import index_of, nearest, transposed, votes
+from upwell.methods.parts.feedback_matrix import Feedback
+from upwell.methods.parts.learner import Learner, Training
+from upwell.methods.parts.neighbourhood import index_of, nearest, transposed, votes
 from upwell.methods.settings import KnnSettings
-from upwell.settings import Settings
-from upwell.signals.base import TrainingData
 from upwell.signals.tally import Tallied, Tally
 
 
@@ -25,9 +23,9 @@ def link_items(feedback: Feedback, item_count: int, own: KnnSettings) -> Arrays:
     return arrays | {"damping": np.array([own.damping], np.float32)}
 
 
-def learn(feedback: Feedback, data: TrainingData, settings: Settings) -> Arrays:
-    residuals, biases = without_biases(feedback, data, settings)
-    return biases | link_items(residuals, data.item_count, settings.methods.item_knn)
+def _learn(feedback: Feedback, training: Training) -> Arrays:
+    residuals, biases = without_biases(feedback, training)
+    return biases | link_items(residuals, training.item_count, training.settings.item_knn)
 
 
 class ItemNeighbours(Tallied):
@@ -46,9 +44,5 @@ class ItemNeighbours(Tallied):
         return estimates
 
 
-class Model(Predictor):
-    half = ItemNeighbours
-
-
-def fit(data: TrainingData, settings: Settings, previous: Arrays | None) -> Arrays | None:
-    return fit_halves(learn, data, settings)
+LEARNER = Learner(_learn, ItemNeighbours)
+fit, Model = LEARNER.fit_both, LEARNER.predictor

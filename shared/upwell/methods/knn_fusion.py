@@ -13,27 +13,26 @@ import numpy as np
 
 from upwell.arrays import Array, Arrays
 from upwell.methods.bias import without_biases
-from upwell.methods.feedback import Feedback, by_item
-from upwell.methods.halves import Predictor, fit_halves
 from upwell.methods.item_knn import ItemNeighbours, link_items
-from upwell.methods.item_labels import item_labels
-from upwell.methods.stacking import Parts, Stack, learn_stack
+from upwell.methods.parts.feedback_matrix import Feedback
+from upwell.methods.parts.learner import Learner, Training
+from upwell.methods.parts.model_arrays import by_item
+from upwell.methods.parts.stacking import Stack, learn_stack
 from upwell.methods.user_knn import UserNeighbours, index_users
-from upwell.settings import Settings
-from upwell.signals.base import TrainingData
 from upwell.signals.tally import Tally
 
 _TAGGED_ITEMS = 20  # a user's latest, whose tags describe them
 
 
-def _tags(data: TrainingData, settings: Settings) -> Array:
-    fields = ("tags", "categories") if settings.methods.knn_fusion.tag_weight else ()
-    return item_labels(data, fields)
+def _tags(training: Training) -> Array:
+    if not training.settings.knn_fusion.tag_weight:
+        return np.empty((training.item_count, 0), np.int32)
+    return training.labels(("tags", "categories"))
 
 
-def _learn_items(feedback: Feedback, data: TrainingData, settings: Settings) -> Arrays:
-    own, tags = settings.methods.knn_fusion, _tags(data, settings)
-    residuals, biases = without_biases(feedback, data, settings)
+def _learn_items(feedback: Feedback, training: Training) -> Arrays:
+    own, tags = training.settings.knn_fusion, _tags(training)
+    residuals, biases = without_biases(feedback, training)
     items, places = np.nonzero(tags >= 0)
     carried, activity = tags[items, places], np.bincount(feedback.items, minlength=len(tags))
     extended = Feedback(
@@ -42,7 +41,7 @@ def _learn_items(feedback: Feedback, data: TrainingData, settings: Settings) -> 
         np.append(residuals.values, np.full(len(items), own.tag_weight, np.float32)),
         feedback.rated,
     )
-    return biases | link_items(extended, data.item_count, own)
+    return biases | link_items(extended, training.item_count, own)
 
 
 def _with_tags(feedback: Feedback, tags: Array, weight: float) -> Feedback:
@@ -62,9 +61,9 @@ def _with_tags(feedback: Feedback, tags: Array, weight: float) -> Feedback:
     return Feedback(starts, columns, values[order].astype(np.float32), feedback.rated)
 
 
-def _learn_users(feedback: Feedback, data: TrainingData, settings: Settings) -> Arrays:
-    own, tags = settings.methods.knn_fusion, _tags(data, settings)
-    residuals, biases = without_biases(feedback, data, settings)
+def _learn_users(feedback: Feedback, training: Training) -> Arrays:
+    own, tags = training.settings.knn_fusion, _tags(training)
+    residuals, biases = without_biases(feedback, training)
     profiles, width = _with_tags(residuals, tags, own.tag_weight), tags.max(initial=-1) + 1
     index = index_users(residuals, profiles, len(tags) + int(width), own)
     return biases | index | {"tags": tags, "tag_weight": np.array([own.tag_weight], np.float32)}
@@ -76,13 +75,9 @@ class _TaggedUsers(UserNeighbours):
         return super().fold_in(_with_tags(history, tags, weight), now)
 
 
-_PARTS: Parts = {"items": (_learn_items, ItemNeighbours), "users": (_learn_users, _TaggedUsers)}
-learn = partial(learn_stack, _PARTS)
-
-
-class Model(Predictor):
-    half = staticmethod(partial(Stack, _PARTS))
-
-
-def fit(data: TrainingData, settings: Settings, previous: Arrays | None) -> Arrays | None:
-    return fit_halves(learn, data, settings)
+_PARTS = {
+    "items": Learner(_learn_items, ItemNeighbours),
+    "users": Learner(_learn_users, _TaggedUsers),
+}
+LEARNER = Learner(partial(learn_stack, _PARTS), partial(Stack, _PARTS))
+fit, Model = LEARNER.fit_both, LEARNER.predictor

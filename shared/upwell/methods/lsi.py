@@ -5,23 +5,24 @@ Items that share no word are alike if their words occur together elsewhere. Deer
 """
 
 from upwell.arrays import Arrays
-from upwell.methods.alike import Alike, directions
-from upwell.methods.tables import shared_terms, unit_rows
+from upwell.methods.parts.item_directions import Directions, directions
+from upwell.methods.parts.term_matrix import shared_terms
 from upwell.settings import Settings
 from upwell.signals.base import TrainingData
 
-Model = Alike
+Model = Directions
 
 _TERMS = 50_000
 
 
 def fit(data: TrainingData, settings: Settings, previous: Arrays | None) -> Arrays | None:
     from scipy.sparse.linalg import svds
+    from sklearn.preprocessing import normalize  # type: ignore[import-untyped]
 
     terms = shared_terms(data.catalogue(), _TERMS)
     if terms is None or min(terms.counts.shape) < 3:
         return None
-    matrix = unit_rows(terms.counts.sqrt().multiply(terms.rarities).tocsr())
+    matrix = normalize(terms.counts.sqrt().multiply(terms.rarities))
     # With a factor for every term, nothing would be latent.
     factors = min(settings.methods.lsi.factors, max(2, min(matrix.shape) // 2))
     left, strengths, _ = svds(matrix.astype(float), factors, rng=0)

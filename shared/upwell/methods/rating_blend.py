@@ -7,27 +7,26 @@ from functools import partial
 
 from upwell.arrays import Arrays
 from upwell.methods import bias, biased_mf, fm, item_knn, rbm, svdpp, tensor, user_knn
-from upwell.methods.feedback import Feedback
-from upwell.methods.halves import Predictor, fit_halves
-from upwell.methods.stacking import Parts, Stack, learn_stack
-from upwell.settings import Settings
-from upwell.signals.base import TrainingData
+from upwell.methods.parts.feedback_matrix import Feedback
+from upwell.methods.parts.learner import Learner, Training
+from upwell.methods.parts.stacking import Parts, Stack, learn_stack
 
-_PARTS: Parts = {
-    module.__name__.rpartition(".")[2].replace("_", "-"): (module.learn, module.Model.half)
-    for module in (bias, item_knn, user_knn, biased_mf, svdpp, fm, tensor, rbm)
+_PARTS = {
+    "bias": bias.LEARNER,
+    "item-knn": item_knn.LEARNER,
+    "user-knn": user_knn.LEARNER,
+    "biased-mf": biased_mf.LEARNER,
+    "svdpp": svdpp.LEARNER,
+    "fm": fm.LEARNER,
+    "tensor": tensor.LEARNER,
+    "rbm": rbm.LEARNER,
 }
 
 
-def learn(feedback: Feedback, data: TrainingData, settings: Settings) -> Arrays:
-    chosen: Parts = {name: _PARTS[name] for name in settings.methods.rating_blend.parts}
-    return learn_stack(chosen, feedback, data, settings)
+def _learn(feedback: Feedback, training: Training) -> Arrays:
+    chosen: Parts = {name: _PARTS[name] for name in training.settings.rating_blend.parts}
+    return learn_stack(chosen, feedback, training)
 
 
-class Model(Predictor):
-    half = staticmethod(partial(Stack, _PARTS))
-    situated = True
-
-
-def fit(data: TrainingData, settings: Settings, previous: Arrays | None) -> Arrays | None:
-    return fit_halves(learn, data, settings, situated=True)
+LEARNER = Learner(_learn, partial(Stack, _PARTS), situated=True)
+fit, Model = LEARNER.fit_both, LEARNER.predictor

@@ -17,33 +17,31 @@ import numpy as np
 from upwell.arrays import Array, Arrays, Items, Mask, Scores, long_kernel
 from upwell.errors import UpwellError
 from upwell.methods.bias import Biases, without_biases
-from upwell.methods.descent import Pool, draw, epochs_for, penalty_for
-from upwell.methods.feedback import Feedback, by_item
-from upwell.methods.halves import Predictor, fit_halves, part_of, within
-from upwell.settings import Settings
-from upwell.signals.base import TrainingData
+from upwell.methods.parts.descent import RANKING_PACE, Pool, draw, epochs_for, penalty_for
+from upwell.methods.parts.feedback_matrix import Feedback
+from upwell.methods.parts.learner import Learner, Training
+from upwell.methods.parts.model_arrays import by_item, part_of, within
 from upwell.signals.vectors import VectorIndex, index_vectors
 
 _HISTORY = 500  # a user's latest
 _FIRST_SIZE = 0.05
-_RANKING_PACE, _HIDDEN_PACE = 4.0, 0.01
+_HIDDEN_PACE = 0.01
 _COIN = 1 << 20
 
 
-def learn(feedback: Feedback, data: TrainingData, settings: Settings) -> Arrays:
-    own, random, rated = settings.methods.rbm, np.random.default_rng(0), feedback.rated
-    visible, biases = without_biases(feedback, data, settings)
+def _learn(feedback: Feedback, training: Training) -> Arrays:
+    own, random, rated = training.settings.rbm, np.random.default_rng(0), feedback.rated
+    visible, biases = without_biases(feedback, training)
     visible = visible.latest(_HISTORY)
-    entries, counts = len(visible.items), np.bincount(visible.items, minlength=data.item_count)
+    entries, counts = len(visible.items), np.bincount(visible.items, minlength=training.item_count)
     pool, draws = Pool.of(counts), 0 if rated else own.negatives
-    weights = np.zeros((data.item_count, own.hidden + 1), np.float32)
+    weights = np.zeros((training.item_count, own.hidden + 1), np.float32)
     weights[counts > 0, :-1] = random.normal(0, _FIRST_SIZE, (np.count_nonzero(counts), own.hidden))
     hidden_biases = np.zeros(own.hidden, np.float32)
     penalty = penalty_for(entries, own.regularization if rated else own.ranking_regularization)
-    penalties = (penalty / np.maximum(counts + draws * entries * pool.chances, 1)).astype(
-        np.float32
-    )
-    rate = own.learning_rate * (1 if rated else _RANKING_PACE)
+    steps = counts + draws * entries * pool.chances
+    penalties = (penalty / np.maximum(steps, 1)).astype(np.float32)
+    rate = own.learning_rate * (1 if rated else RANKING_PACE)
     order, epochs = random.permutation(len(visible.counts)), epochs_for(entries, own.epochs)
     _contrast(
         visible[:3], weights, hidden_biases, penalties, pool.items, draws, order, epochs, rate
@@ -144,9 +142,5 @@ class Machine:
         return estimates
 
 
-class Model(Predictor):
-    half = Machine
-
-
-def fit(data: TrainingData, settings: Settings, previous: Arrays | None) -> Arrays | None:
-    return fit_halves(learn, data, settings)
+LEARNER = Learner(_learn, Machine)
+fit, Model = LEARNER.fit_both, LEARNER.predictor

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from upwell.arrays import Scores
+from upwell.arrays import Items, Mask, Scores, best
 from upwell.conditions import Condition, Reference, Test, resolved, tests_in, values_of
 from upwell.documents import stated
 from upwell.messages import Message
-from upwell.methods.scanned import Scanned
+from upwell.methods.parts.model_arrays import by_item
 from upwell.mirror.columns import Column
 from upwell.mirror.scene import Scene
 from upwell.signals.base import Taste
@@ -21,11 +21,12 @@ def signal(scene: Scene) -> "Rules | None":
     return Rules(scene) if scene.settings.methods.rules else None
 
 
-class Rules(Scanned):
+class Rules:
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
 
     def encode(self, taste: Taste) -> Scores | None:
+        """A score for each item."""
         catalogue, person = self._scene.catalogue, taste.person
         user, context = (stated(person.profile), person.context or {}) if person else ({}, {})
         sources = {"$user": user, "$context": context}
@@ -42,6 +43,14 @@ class Rules(Scanned):
                 met = catalogue.meets(resolved(rule.prefer, values), slice(len(scores)))
                 scores[met] += rule.weight
         return scores if scores.any() else None
+
+    def propose(self, query: Scores, allowed: Mask, count: int) -> Items:
+        preferred = query[: len(allowed)] > 0
+        items = np.flatnonzero(preferred & allowed[: len(query)]).astype(np.int32)
+        return best(items, query[items], count)
+
+    def score(self, query: Scores, items: Items) -> Scores:
+        return by_item(query, items)
 
 
 def _holds(condition: Condition, fields: Message) -> bool:

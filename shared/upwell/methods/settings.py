@@ -34,10 +34,13 @@ class SvdSettings(_Section):
     centred: bool = False
 
 
-class DescentSettings(_Section):
-    factors: int = Field(default=16, ge=1, le=256)
+class _Schedule(_Section):
     epochs: int = Field(default=12, ge=1, le=1000)
     learning_rate: float = Field(default=0.03, gt=0, le=0.2)
+
+
+class DescentSettings(_Schedule):
+    factors: int = Field(default=16, ge=1, le=256)
     ranking_regularization: float = Field(default=4.0, gt=0)
 
 
@@ -51,10 +54,8 @@ class SvdppSettings(FactorSettings):
     neighbours: int = Field(default=0, ge=0, le=200)
 
 
-class RbmSettings(_Section):
+class RbmSettings(_Schedule):
     hidden: int = Field(default=16, ge=1, le=256)
-    epochs: int = Field(default=12, ge=1, le=1000)
-    learning_rate: float = Field(default=0.03, gt=0, le=0.2)
     regularization: float = Field(default=60.0, gt=0)
     ranking_regularization: float = Field(default=8.0, gt=0)
     negatives: int = Field(default=3, ge=1, le=50)

@@ -11,6 +11,7 @@ import numpy as np
 
 from upwell.arrays import Arrays, starts_of
 from upwell.documents import current
+from upwell.methods.parts.model_arrays import places_in
 from upwell.settings import Settings
 from upwell.signals.base import Taste, TrainingData
 from upwell.signals.tally import Tallied, Tally, tally_of
@@ -41,10 +42,7 @@ class Model(Tallied):
 
     def encode(self, taste: Taste) -> Tally | None:
         follows = current(taste.person.profile).get("follows", []) if taste.person else []
-        followed = np.unique(short_hashes(follows[-_FOLLOWED:]))
-        rows = np.minimum(self._users.searchsorted(followed), len(self._users) - 1)
-        rows = rows[self._users[rows] == followed]
-        likes = [self._items[self._starts[row] : self._starts[row + 1]] for row in rows.tolist()]
-        if not likes:
-            return None
-        return tally_of(np.concatenate(likes), np.concatenate([_VOTES[: len(o)] for o in likes]))
+        rows, known = places_in(self._users, np.unique(short_hashes(follows[-_FOLLOWED:])))
+        places = self._starts[rows[known], None] + np.arange(_LIKES)
+        is_like = places < self._starts[rows[known] + 1, None]
+        return tally_of(self._items[places[is_like]], (_VOTES * is_like)[is_like])

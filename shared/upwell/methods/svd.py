@@ -10,7 +10,8 @@ The arrays are those of a `VectorIndex` over V with m as a last column, and `ori
 import numpy as np
 
 from upwell.arrays import Array, Arrays, Items, Mask, Scores
-from upwell.methods.feedback import by_item
+from upwell.methods.parts.item_directions import known_items
+from upwell.methods.parts.learner import Query
 from upwell.settings import Settings
 from upwell.signals.base import Taste, TrainingData
 from upwell.signals.vectors import VectorIndex, index_vectors
@@ -23,21 +24,20 @@ class Model:
     def __init__(self, arrays: Arrays) -> None:
         self._index, self._origin = VectorIndex(arrays), arrays["origin"]
 
-    def encode(self, taste: Taste) -> tuple[Scores, bool] | None:
-        rows = by_item(self._index.rows, taste.items, -1)
-        weights, rows = taste.weights[rows >= 0], rows[rows >= 0]
-        if not len(rows):
+    def encode(self, taste: Taste) -> Query | None:
+        weights, vectors = known_items(taste, self._index)
+        if not len(weights):
             return None
-        vector = weights @ self._index.vectors[rows]
+        vector = weights @ vectors
         vector[:-1] -= self._origin
         vector[-1] = 1
-        return vector, bool(weights.max() > 0)
+        return Query(vector, bool(weights.max() > 0))
 
-    def propose(self, query: tuple[Scores, bool], allowed: Mask, count: int) -> Items:
-        return self._index.search(query[0], allowed, count if query[1] else 0)
+    def propose(self, query: Query, allowed: Mask, count: int) -> Items:
+        return self._index.search(query.folded, allowed, count if query.proposes else 0)
 
-    def score(self, query: tuple[Scores, bool], items: Items) -> Scores:
-        return self._index.score(query[0], items)
+    def score(self, query: Query, items: Items) -> Scores:
+        return self._index.score(query.folded, items)
 
 
 def fit(data: TrainingData, settings: Settings, previous: Arrays | None) -> Arrays | None:

@@ -6,12 +6,12 @@ An item's vector is the square root of its mix, so a cosine is the Bhattacharyya
 import numpy as np
 
 from upwell.arrays import Arrays
-from upwell.methods.alike import Alike, directions
-from upwell.methods.tables import shared_terms
+from upwell.methods.parts.item_directions import Directions, directions
+from upwell.methods.parts.term_matrix import shared_terms
 from upwell.settings import Settings
 from upwell.signals.base import TrainingData
 
-Model = Alike
+Model = Directions
 
 _TERMS = 20_000
 _SAMPLE = 4000  # items that the topics are learned from

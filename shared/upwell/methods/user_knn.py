@@ -8,12 +8,10 @@ and their nameless histories: `history_items` and `history_values`, from `histor
 
 from upwell.arrays import Array, Arrays, Items
 from upwell.methods.bias import Biases, without_biases
-from upwell.methods.feedback import Feedback
-from upwell.methods.halves import Predictor, fit_halves
-from upwell.methods.neighbourhood import REACH, index_of, nearest, transposed, votes
+from upwell.methods.parts.feedback_matrix import Feedback
+from upwell.methods.parts.learner import Learner, Training
+from upwell.methods.parts.neighbourhood import REACH, index_of, nearest, transposed, votes
 from upwell.methods.settings import KnnSettings
-from upwell.settings import Settings
-from upwell.signals.base import TrainingData
 from upwell.signals.tally import Tallied, Tally
 
 
@@ -28,9 +26,11 @@ def index_users(histories: Feedback, profiles: Feedback, width: int, own: KnnSet
     return stored | index_of(columns, len(histories.counts), own)
 
 
-def learn(feedback: Feedback, data: TrainingData, settings: Settings) -> Arrays:
-    residuals, biases = without_biases(feedback, data, settings)
-    return biases | index_users(residuals, residuals, data.item_count, settings.methods.user_knn)
+def _learn(feedback: Feedback, training: Training) -> Arrays:
+    residuals, biases = without_biases(feedback, training)
+    return biases | index_users(
+        residuals, residuals, training.item_count, training.settings.user_knn
+    )
 
 
 class UserNeighbours(Tallied):
@@ -49,9 +49,5 @@ class UserNeighbours(Tallied):
         return estimates
 
 
-class Model(Predictor):
-    half = UserNeighbours
-
-
-def fit(data: TrainingData, settings: Settings, previous: Arrays | None) -> Arrays | None:
-    return fit_halves(learn, data, settings)
+LEARNER = Learner(_learn, UserNeighbours)
+fit, Model = LEARNER.fit_both, LEARNER.predictor

@@ -3,28 +3,32 @@
 import numpy as np
 
 from upwell.arrays import Array, Arrays, Items, Mask, Scores
+from upwell.methods.parts.model_arrays import by_item
 from upwell.signals.base import Taste
 from upwell.signals.vectors import VectorIndex, index_vectors, unit
 
 
 def directions(items: Array, vectors: Array, item_count: int) -> Arrays:
-    """The arrays of an `Alike`, from a vector for each of some items."""
+    """The arrays of `Directions`, from a vector for each of some items."""
     placed = np.zeros((max(item_count, items.max() + 1), vectors.shape[1]), np.float32)
     placed[items] = unit(vectors)
     return index_vectors(placed)
 
 
-class Alike:
+def known_items(taste: Taste, index: VectorIndex) -> tuple[Scores, Array]:
+    """The weights and the vectors of those of a taste's items that have one."""
+    rows = by_item(index.rows, taste.items, -1)
+    return taste.weights[rows >= 0], index.vectors[rows[rows >= 0]]
+
+
+class Directions:
     def __init__(self, arrays: Arrays) -> None:
         self._index = VectorIndex(arrays)
 
     def encode(self, taste: Taste) -> Scores | None:
-        index = self._index
-        known = taste.items < len(index.rows)
-        rows, weights = index.rows[taste.items[known]], taste.weights[known]
-        rows, weights = rows[rows >= 0], weights[rows >= 0]
+        weights, vectors = known_items(taste, self._index)
         # Being unlike a disliked item is no reason to be recommended.
-        return unit(weights[None] @ index.vectors[rows])[0] if (weights > 0).any() else None
+        return unit(weights[None] @ vectors)[0] if (weights > 0).any() else None
 
     def propose(self, query: Scores, allowed: Mask, count: int) -> Items:
         return self._index.search(query, allowed, count)

@@ -19,6 +19,7 @@ from upwell.arrays import Array, Items, Scores, kernel, long_kernel
 
 SQUARED, LOGISTIC, PAIRWISE = range(3)
 LABEL_SHARE = 0.5
+RANKING_PACE = 4.0  # logistic loss curves at most a quarter as much as squared loss
 _POOL_POWER = 0.9
 _LARGEST_ERROR = 4.0  # deviations
 _STEP_BUDGET, _SMALL_LOG = 12_000_000, 100_000
@@ -100,13 +101,12 @@ def descend(
     vectors, biases, shares, labels, links, link_weights, pool = tables
     size, item_count, f32 = vectors.shape[1], len(labels), np.float32
     one, zero, two_way, three_way = f32(1), f32(0), f32(recipe.two_way), f32(recipe.three_way)
+    # `query` multiplies Q, and `pull` is its step. `implied` is the sum over y, with its own step.
     query, pull, context = np.zeros(size, f32), np.zeros(size, f32), np.zeros(size, f32)
     implied, implied_pull = np.zeros(size, f32), np.zeros(size, f32)
-    chosen, errors = (
-        np.zeros(int(recipe.draws) + 1, np.uint32),
-        np.zeros(int(recipe.draws) + 1, f32),
-    )
-    said = np.zeros(item_count if links.shape[1] else 0, f32)
+    chosen = np.zeros(int(recipe.draws) + 1, np.uint32)  # an entry's item, then the random ones
+    errors = np.zeros(len(chosen), f32)
+    said = np.zeros(item_count if links.shape[1] else 0, f32)  # by item, for the links
     state, offset = np.uint64(1), -np.log(max(recipe.draws, 1.0))
     # A like that helped to predict itself would teach nothing about the items not yet seen.
     hides_own = recipe.implicit > 0 and recipe.loss != SQUARED
@@ -133,6 +133,7 @@ def descend(
                 said[items[at]] = root * (values[at] - usual)
 
             for at in range(last - 1, first - 1, -1):
+                # The user's side of the score.
                 value, common = values[at], users[user, size]
                 own_y = np.uint32(item_count + items[at])
                 for f in range(size if hides_own else 0):
@@ -152,6 +153,7 @@ def descend(
                     common += two_way * own * context[f]
                     pull[f] = 0
 
+                # Each chosen item's score, then its error.
                 count = 1 if recipe.loss == LOGISTIC and value < 0 else len(chosen)
                 chosen[0] = items[at]
                 for slot in range(1, count):
@@ -185,6 +187,7 @@ def descend(
                         chance = one / (one + np.exp(-errors[slot] - f32(offset)))
                         errors[slot] = abs(value) * (f32(slot == 0 and value > 0) - chance)
 
+                # A step for the items with their labels and links, the contexts, and the user.
                 total = zero
                 for slot in range(count):
                     item, step = chosen[slot], rate * errors[slot]

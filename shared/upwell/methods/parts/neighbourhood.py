@@ -20,7 +20,7 @@ Only positive similarities count. An index is the arrays
 import numpy as np
 
 from upwell.arrays import Array, Arrays, Items, Scores, best, kernel, long_kernel
-from upwell.methods.feedback import Feedback
+from upwell.methods.parts.feedback_matrix import Feedback
 from upwell.methods.settings import KnnSettings
 from upwell.signals.tally import Tally, tally, unless_empty
 

@@ -13,9 +13,9 @@ import numpy as np
 
 from upwell.arrays import Array, Arrays, Items, Mask, Scores
 from upwell.errors import UpwellError
-from upwell.methods import descent
 from upwell.methods.bias import without_biases
-from upwell.methods.descent import (
+from upwell.methods.parts import descent
+from upwell.methods.parts.descent import (
     LABEL_SHARE,
     Pool,
     Recipe,
@@ -24,15 +24,14 @@ from upwell.methods.descent import (
     epochs_for,
     penalty_for,
 )
-from upwell.methods.feedback import Feedback, by_item, contexts_of
-from upwell.methods.halves import part_of, within
+from upwell.methods.parts.feedback_matrix import Feedback
+from upwell.methods.parts.learner import Training
+from upwell.methods.parts.model_arrays import by_item, part_of, places_in, within
+from upwell.methods.parts.situations import contexts_of
 from upwell.methods.settings import DescentSettings, FactorSettings
-from upwell.settings import Settings
-from upwell.signals.base import TrainingData
 from upwell.signals.vectors import VectorIndex, index_vectors
 
 _FIRST_SIZE = 0.1  # of a factor
-_RANKING_PACE = 4.0  # logistic loss curves at most a quarter as much as squared loss
 _RANKING_BIAS_PENALTY = 0.5
 _SHARED_POWER = 0.6  # a label or context touches many scores, so its penalty grows with its steps
 _CONTEXT_ENTRIES = 5  # a context counts if it has this many, and lacks this many
@@ -47,7 +46,7 @@ def _recipe(feedback: Feedback, own: DescentSettings, baseline: Arrays) -> Recip
     loss = (descent.LOGISTIC, own.negatives) if isinstance(own, FactorSettings) else None
     return Recipe(
         *(loss or (descent.PAIRWISE, 1)),
-        rate=_RANKING_PACE * own.learning_rate,
+        rate=descent.RANKING_PACE * own.learning_rate,
         penalty=penalty_for(entries, own.ranking_regularization),
         user_bias_penalty=_RANKING_BIAS_PENALTY,
         item_bias_penalty=_RANKING_BIAS_PENALTY,
@@ -57,61 +56,83 @@ def _recipe(feedback: Feedback, own: DescentSettings, baseline: Arrays) -> Recip
 def _context_rows(situations: Array | None, entries: int, known: Items, rows: int) -> Array:
     if situations is None or not len(known):
         return np.empty((entries, 0), np.int32)
-    contexts = contexts_of(situations)
-    places = known.searchsorted(contexts)
-    found = known.take(places, mode="clip") == contexts
+    places, found = places_in(known, contexts_of(situations))
     return np.where(found, rows - len(known) + places, -1).astype(np.int32)
+
+
+def _telling_contexts(feedback: Feedback, recipe: Recipe) -> tuple[Items, Array]:
+    """The contexts that get a row, ascending, and how many entries each has."""
+    seen = np.empty(0, np.int64)
+    if recipe.two_way and feedback.situations is not None:
+        seen = np.bincount(contexts_of(feedback.situations).ravel())
+    telling = np.minimum(seen, len(feedback.items) - seen) >= _CONTEXT_ENTRIES
+    telling[:1] = False  # 0 stands for no segment
+    return np.flatnonzero(telling).astype(np.int32), seen[telling]
+
+
+def _untrained(
+    counts: Array,
+    pool: Pool,
+    recipe: Recipe,
+    factors: int,
+    labels: Array,
+    links: Array,
+    context_counts: Array,
+    random: np.random.Generator,
+) -> Tables:
+    """`counts` is each item's entries."""
+    item_steps = counts + pool.chances * recipe.draws * counts.sum()
+    y_steps = counts if recipe.implicit else counts[:0]
+    carriers, places = np.nonzero(labels >= 0)
+    label_steps = np.bincount(labels[carriers, places], item_steps[carriers])
+    shared_steps = np.append(label_steps, context_counts) ** _SHARED_POWER
+    steps = np.concatenate([item_steps, y_steps, shared_steps])
+
+    vectors = (random.random((len(steps), factors), np.float32) - 0.5) * 3 * _FIRST_SIZE
+    vectors[steps == 0] = 0
+    return Tables(
+        vectors,
+        biases=np.zeros(len(steps), np.float32),
+        shares=(1 / np.maximum(steps, 1)).astype(np.float32),
+        labels=np.where(labels < 0, -1, labels + len(item_steps) + len(y_steps)),
+        links=links,
+        link_weights=np.zeros(links.shape, np.float32),
+        pool=pool.items,
+    )
 
 
 def learn_factors(
     feedback: Feedback,
-    data: TrainingData,
-    settings: Settings,
+    training: Training,
     own: DescentSettings,
     labels: Array | None = None,
     links: Array | None = None,
     **terms: float,
 ) -> Arrays:
     """`terms` are those of a `Recipe`. `labels` are numbered from 0."""
-    baseline = without_biases(feedback, data, settings)[1]
+    baseline = without_biases(feedback, training)[1]
     recipe = Recipe(*map(float, _recipe(feedback, own, baseline)._replace(**terms)))
-    random, entries = np.random.default_rng(0), len(feedback.items)
-    nothing = np.empty((data.item_count, 0), np.int32)
+    random, entries, item_count = np.random.default_rng(0), len(feedback.items), training.item_count
+    nothing = np.empty((item_count, 0), np.int32)
     labels, links = (nothing if each is None else each for each in (labels, links))
-    known = np.empty(0, np.int32)
-    counts = np.bincount(feedback.items, minlength=data.item_count)
-    pool = Pool.of(counts)
-    steps = counts + pool.chances * recipe.draws * entries
-    carriers, places = np.nonzero(labels >= 0)
-    groups = [steps, counts[: len(counts) * int(recipe.implicit)]]
-    groups.append(np.bincount(labels[carriers, places], steps[carriers]))
-    labels = np.where(labels < 0, -1, labels + len(groups[0]) + len(groups[1]))
-    if recipe.two_way and feedback.situations is not None:
-        seen = np.bincount(contexts_of(feedback.situations).ravel())
-        telling = np.minimum(seen, entries - seen)[1:] >= _CONTEXT_ENTRIES
-        known = 1 + np.flatnonzero(telling).astype(np.int32)
-        groups.append(seen[known])
-    steps = np.concatenate([*groups[:2], *(each**_SHARED_POWER for each in groups[2:])])
-
-    vectors = (random.random((len(steps), own.factors), np.float32) - 0.5) * 3 * _FIRST_SIZE
-    vectors[steps == 0] = 0
-    shares = (1 / np.maximum(steps, 1)).astype(np.float32)
-    weights = np.zeros(links.shape, np.float32)
-    tables = Tables(vectors, np.zeros_like(shares), shares, labels, links, weights, pool.items)
+    counts = np.bincount(feedback.items, minlength=item_count)
+    pool, (known, context_counts) = Pool.of(counts), _telling_contexts(feedback, recipe)
+    tables = _untrained(counts, pool, recipe, own.factors, labels, links, context_counts, random)
     users = np.zeros((len(feedback.counts), own.factors + 1), np.float32)
     if feedback.rated:
-        tables.biases[: len(counts)] = baseline["biases"]
+        tables.biases[:item_count] = baseline["biases"]
         users[:, -1] = _user_biases(feedback, tables, recipe)
-    contexts = _context_rows(feedback.situations, entries, known, len(steps))
+
+    contexts = _context_rows(feedback.situations, entries, known, len(tables.biases))
     order, epochs = random.permutation(len(users)), epochs_for(entries, own.epochs)
     descend(users, feedback[:3], contexts, tables, recipe, order, epochs, True)
-    if not np.isfinite(vectors).all():
+    if not np.isfinite(tables.vectors).all():
         raise UpwellError("Training diverged. Lower this method's learning_rate.")
 
     arrays = tables._asdict() | {"recipe": np.array(recipe), "contexts": known}
     if feedback.rated:
         return arrays
-    sides = _item_sides(tables, np.arange(data.item_count, dtype=np.int32))
+    sides = _item_sides(tables, np.arange(item_count, dtype=np.int32))
     sides[:, -1] += pool.odds
     return arrays | within("index", index_vectors(sides))
 

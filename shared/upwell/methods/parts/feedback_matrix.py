@@ -5,14 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from upwell.arrays import Array, Items, Mask, Scores, first_equal
-from upwell.learning.segments import SEGMENTS
 from upwell.learning.taste import acted_on, interactions
-from upwell.signals.base import Taste, TrainingData
+from upwell.methods.parts.situations import situations_of
+from upwell.signals.base import Person, Taste, TrainingData
 from upwell.store.layout import RATE
-
-SITUATION = np.dtype([("segments", "<u8"), ("time", "<i8")])
-_FIRST_HOUR = 1 << 16  # hours are numbered after the segments' hashes
-_HOUR_MS = 3_600_000
 
 
 class Feedback(NamedTuple):
@@ -59,25 +55,6 @@ class Feedback(NamedTuple):
         return Feedback.of_one(self.items[own], self.values[own], self.rated, situations)
 
 
-def situation(segments: int, time: int) -> Array:
-    return np.array([(segments, time)], SITUATION)
-
-
-def contexts_of(situations: Array) -> Array:
-    """int32 (situations, SEGMENTS + 1): each segment's hash or 0, then the hour of the day, UTC."""
-    contexts = np.empty((len(situations), SEGMENTS + 1), np.int32)
-    contexts[:, :-1] = situations["segments"].copy().view("<u2").reshape(-1, SEGMENTS)
-    contexts[:, -1] = _FIRST_HOUR + situations["time"] // _HOUR_MS % 24
-    return contexts
-
-
-def _situations(records: Array, chosen: Array) -> Array:
-    situations = np.empty(len(chosen), SITUATION)
-    for field in ("segments", "time"):
-        situations[field] = records[field][chosen]
-    return situations
-
-
 def ratings_in(records: Array, starts: Array, scale: tuple[float, float]) -> Feedback:
     """The ratings that stand, not yet standardised. Each user's records are in time order."""
     rates = np.flatnonzero((records["type"] == RATE) & np.isfinite(records["value"]))[::-1]
@@ -90,8 +67,16 @@ def ratings_in(records: Array, starts: Array, scale: tuple[float, float]) -> Fee
         records["item"][rates],
         records["value"][rates].clip(*scale),
         True,
-        _situations(records, rates),
+        situations_of(records, rates),
     )
+
+
+def ratings_of(person: Person) -> Feedback:
+    """One user's ratings that stand, not yet standardised."""
+    rates = np.flatnonzero(person.log["type"] == RATE)
+    log = person.log.take(rates[person.log["time"][rates].argsort(kind="stable")])
+    ratings = ratings_in(log, np.array([0, len(log)]), person.weighting.scale)
+    return Feedback.of_one(ratings.items, ratings.values, True, ratings.situations)
 
 
 def likes_in(data: TrainingData, situated: bool) -> Feedback:
@@ -102,7 +87,7 @@ def likes_in(data: TrainingData, situated: bool) -> Feedback:
         starts, items, weights, ticks = interactions(
             log.records, log.starts[:-1], log.starts[1:], *data.weighting
         )
-        situations = _situations(log.records, log.places[ticks - 1])
+        situations = situations_of(log.records, log.places[ticks - 1])
     return Feedback(starts, items, np.sign(weights), False, situations)
 
 
@@ -113,13 +98,6 @@ def likes_of(taste: Taste, now: Array | None) -> Feedback:
         items, _, last_acts = acted_on(taste.person.log, *taste.person.weighting)
         places = first_equal(np.concatenate([items, taste.items]))[len(items) :]
         logged = places < len(items)
-        situations[logged] = _situations(taste.person.log, last_acts[places[logged]])
+        situations[logged] = situations_of(taste.person.log, last_acts[places[logged]])
     values = taste.weights / np.abs(taste.weights).max(initial=1e-30)
     return Feedback.of_one(taste.items.copy(), values, False, situations)
-
-
-def by_item(table: Array, items: Items, missing: float = 0) -> Array:
-    """The rows of `table` for these items, some of which may be newer than it."""
-    rows = table.take(items, axis=0, mode="clip")
-    rows[items >= len(table)] = missing
-    return rows

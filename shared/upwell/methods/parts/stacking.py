@@ -6,17 +6,17 @@ Each part that earns a weight is fitted again on everything, and stored under it
 `weight`, float32 (1,).
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
 from upwell.arrays import Array, Arrays, Items, Mask, Scores, best, distinct
-from upwell.methods.feedback import Feedback, situation
-from upwell.methods.halves import Half, Learn, part_of, within
-from upwell.settings import Settings
-from upwell.signals.base import TrainingData
+from upwell.methods.parts.feedback_matrix import Feedback
+from upwell.methods.parts.learner import Half, Learner, Training
+from upwell.methods.parts.model_arrays import part_of, within
+from upwell.methods.parts.situations import situation
 
-Parts = Mapping[str, tuple[Learn, Callable[[Arrays], Half]]]
+Parts = Mapping[str, Learner]
 Query = list[tuple[Half, np.float32, object]]
 
 _RATERS, _LIKERS = 4000, 1000  # users asked
@@ -25,36 +25,42 @@ _RIVALS = 8  # random items for each user
 _PRIOR = 5.0  # examples' worth of belief that all parts weigh the same
 
 
-def learn_stack(parts: Parts, feedback: Feedback, data: TrainingData, settings: Settings) -> Arrays:
+def learn_stack(parts: Parts, feedback: Feedback, training: Training) -> Arrays:
+    arrays: Arrays = {}
+    for (name, part), weight in zip(
+        parts.items(), _weights(parts, feedback, training), strict=True
+    ):
+        if weight > 0:
+            own = part.learn(feedback, training) | {"weight": np.array([weight], np.float32)}
+            arrays |= within(name, own)
+    return arrays
+
+
+def _weights(parts: Parts, feedback: Feedback, training: Training) -> Array:
     from scipy.optimize import nnls
 
-    random = np.random.default_rng(0)
+    random, even = np.random.default_rng(0), np.full(len(parts), 1 / len(parts))
     hidden = random.random(len(feedback.items)) < _HIDDEN_SHARE
     hidden &= feedback.rated | (feedback.values > 0)
     asked = random.permutation(np.unique(feedback.users[hidden]))
     asked = asked[: _RATERS if feedback.rated else _LIKERS]
     hidden &= np.isin(feedback.users, asked)
-    weights = np.full(len(parts), 1 / len(parts))
-    if hidden.any() and not hidden.all():
-        shown, answers = feedback.only(~hidden), feedback.only(hidden)
-        halves = [half(learn(shown, data, settings)) for learn, half in parts.values()]
-        examples = []
-        for user in asked:
-            rivals = random.choice(feedback.items, _RIVALS)
-            rivals[::2] = random.integers(data.item_count, size=_RIVALS // 2)
-            examples.append(_examples(halves, shown.row(user), answers.row(user), rivals))
-        features, targets = map(np.concatenate, zip(*examples, strict=True))
-        units = np.sqrt((features**2).sum(axis=0) / max(1, len(features))) + 1e-3
-        prior = _PRIOR**0.5 * np.diag(units)
-        even = weights if feedback.rated else weights / units
-        weights = nnls(np.vstack([features, prior]), np.append(targets, prior @ even))[0]
-        weights = weights if weights.any() else even
-    arrays: Arrays = {}
-    for (name, (learn, _)), weight in zip(parts.items(), weights, strict=True):
-        if weight > 0:
-            own = learn(feedback, data, settings) | {"weight": np.array([weight], np.float32)}
-            arrays |= within(name, own)
-    return arrays
+    if hidden.all() or not hidden.any():
+        return even
+
+    shown, answers = feedback.only(~hidden), feedback.only(hidden)
+    halves = [part.load(part.learn(shown, training)) for part in parts.values()]
+    examples = []
+    for user in asked:
+        rivals = random.choice(feedback.items, _RIVALS)
+        rivals[::2] = random.integers(training.item_count, size=_RIVALS // 2)
+        examples.append(_examples(halves, shown.row(user), answers.row(user), rivals))
+    features, targets = map(np.concatenate, zip(*examples, strict=True))
+
+    units = np.sqrt((features**2).sum(axis=0) / max(1, len(features))) + 1e-3
+    prior, even = _PRIOR**0.5 * np.diag(units), even if feedback.rated else even / units
+    weights = nnls(np.vstack([features, prior]), np.append(targets, prior @ even))[0]
+    return weights if weights.any() else even
 
 
 def _examples(
@@ -77,8 +83,8 @@ def _examples(
 class Stack:
     def __init__(self, parts: Parts, arrays: Arrays) -> None:
         self._parts = [
-            (half(own), own["weight"][0])
-            for name, (_, half) in parts.items()
+            (part.load(own), own["weight"][0])
+            for name, part in parts.items()
             if (own := part_of(name, arrays))
         ]
 

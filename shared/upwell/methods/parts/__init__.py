@@ -1,0 +1,1 @@
+"""What the methods are built from. Serving imports these too, so SciPy is imported on use."""
