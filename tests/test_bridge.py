@@ -161,7 +161,7 @@ def test_nothing_is_committed_while_the_bus_refuses(kafka_settings, monkeypatch)
 )
 def test_the_bridge_says_what_it_lacks(topics, problem, monkeypatch):
     monkeypatch.setattr("upwell.running.stop_on_signals", lambda: None)
-    monkeypatch.setattr("upwell.running.start_logging", lambda _: None)
+    monkeypatch.setattr("upwell.log_format.start_logging", lambda _: None)
     mappings = {"UPWELL_MAPPINGS": orjson.dumps({"own": CLICKS | {"topics": topics}}).decode()}
     assert problem in CliRunner().invoke(main, ["bridge"], env=mappings).stderr
     monkeypatch.setitem(sys.modules, "faust", None)

@@ -13,7 +13,6 @@ from tests.harness import consuming, eventually
 from tests.running import serving
 from upwell.metrics import prometheus
 from upwell.settings import Settings
-from upwell_services.serving import letters
 from upwell_services.serving.demo import DEMO_SCENARIO
 
 HOSTILE = '<img src="http://127.0.0.1:1/x" onerror="alert(1)"></script>' + "W" * 60
@@ -71,7 +70,6 @@ def shop(redis_url):
             reply = client.post(f"/v1/{kind}?wait=true", json=messages, headers=WRITE)
             assert reply.status_code == 200
         eventually(lambda: len(list(connection.bus.dead_letters())) == 2)
-        client.bus = connection.bus
         yield client
 
 
@@ -218,17 +216,14 @@ def test_an_empty_server_has_no_storefront_and_its_dashboard_admits_an_outage(vi
     expect(page.get_by_role("alert")).to_contain_text("What is shown is out of date")
 
 
-def test_dead_letters_are_the_latest_first_and_bounded(shop, monkeypatch):
+def test_dead_letters_are_the_latest_first_and_bounded(shop):
     assert shop.get("/v1/dead-letters").status_code == 401
     assert shop.get("/v1/dead-letters?n=101", headers=READ).status_code == 422
     newer, older = shop.get("/v1/dead-letters", headers=READ).json()["letters"]
     assert orjson.loads(newer["message"])["type"] == HOSTILE
     assert (len(older["message"]), older["truncated"]) == (2000, True)
     one = shop.get("/v1/dead-letters?n=1", headers=READ).json()
-    assert one == {"count": 2, "complete": True, "letters": [newer]}
-
-    monkeypatch.setattr(letters, "MAX_READ", 1)
-    assert letters._latest(shop.bus, 5) == {"count": 1, "complete": False, "letters": [older]}
+    assert one == {"count": 2, "letters": [newer]}
 
 
 def test_every_metric_is_documented(request):

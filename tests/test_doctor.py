@@ -22,7 +22,6 @@ from upwell.doctor import services
 from upwell.doctor.examination import examine
 from upwell.learning.agreement import agree
 from upwell.messages import now_ms
-from upwell.running import beating
 from upwell.settings import Settings
 from upwell_services.cli.main import main
 from upwell_services.cli.shop import Shop
@@ -63,7 +62,8 @@ def own_redis(tmp_path):
 def test_a_healthy_stack_has_no_finding_fresh_or_with_data(tmp_path):
     settings, shop = Settings(data_dir=tmp_path), Shop()
     up = command("up", "--data-dir", tmp_path, "--port", free_port())
-    with subprocess.Popen(up, stdout=subprocess.PIPE, text=True) as process:
+    (tmp_path / "upwell.toml").write_text(f"probe_port = {free_port()}")  # which they cannot share
+    with subprocess.Popen(up, stdout=subprocess.PIPE, text=True, cwd=tmp_path) as process:
         try:
             assert "ready" in process.stdout.readline()
             fresh = doctor("--data-dir", str(tmp_path), "--wait", "120")
@@ -123,7 +123,6 @@ def test_it_writes_nothing(own_redis):
     assert client.dbsize() == 0
     with connect(settings) as connection:
         App(connection).send(visit("ann", "abc"))
-        client.hset(connection.store.server.key("meta", "heartbeats:worker"), "dead", "1 {}")
     before = client.info("persistence")["rdb_changes_since_last_save"]
     assert set(found(settings, ())) == UNATTENDED
     assert client.info("persistence")["rdb_changes_since_last_save"] == before
@@ -210,7 +209,7 @@ def test_lag_and_a_stuck_consumer(any_bus_settings):
         connection.bus.publish("events", [(b"ann", b"{}")] * (services.HIGH_LAG + 1))
         # A new broker has no group coordinator until it is first asked for one.
         eventually(lambda: set(found(any_bus_settings, ())) == MISSING | {"lag"}, 30)
-        with beating(connection.store, "consumer"):
+        with connection.store.heartbeats.beating("consumer"):
             eventually(lambda: connection.store.heartbeats.alive("consumer"))
             assert severities(any_bus_settings) == {"consumer-stuck": "fault", "lag": "warning"}
 
@@ -218,7 +217,7 @@ def test_lag_and_a_stuck_consumer(any_bus_settings):
 def test_watching_forgives_only_what_clears(app, monkeypatch):
     monkeypatch.setattr(services, "check_services", lambda store: ())
     app.connection.bus.publish("items", [(b"a", b'{"item_id": "a"}')])
-    with beating(app.store, "consumer"), contextlib.ExitStack() as stack:
+    with app.store.heartbeats.beating("consumer"), contextlib.ExitStack() as stack:
         eventually(lambda: app.store.heartbeats.alive("consumer"))
         monkeypatch.setattr(services, "check_models", lambda store, settings: ())
         assert set(found(app.settings, wait=0.3)) == {"consumer-stuck"}
@@ -257,7 +256,7 @@ def test_stale_failed_interrupted_and_endless_refreshes(app, monkeypatch):
     app.send(visit("cy", "ad"))
     assert not found(app.settings, MISSING)
     assert later() == {"models-stale": "warning"}
-    with beating(app.store, "serving", lambda: {"models": {}}):
+    with app.store.heartbeats.beating("serving", lambda: {"models": {}}):
         eventually(lambda: app.store.heartbeats.alive("serving"))
         assert "models-unserved" in later()
     failing(ValueError)

@@ -5,6 +5,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.harness import consuming, event, eventually, visit
 from tests.running import serving
 from upwell.connection import connect
+from upwell.dead_letters import opened, revived
 from upwell.metrics.gauges import measured
 
 
@@ -48,6 +49,30 @@ def test_counters_add_up_over_processes(settings):
             sum(minute.get("events:view", 0) for minute in two.get("/v1/metrics").json()["minutes"])
             == 2
         )
+
+
+def test_a_silent_process_is_dropped_whether_or_not_another_beats(app):
+    server, heartbeats = app.store.server, app.store.heartbeats
+    key = server.key("meta", "heartbeats:worker")
+    server.call("HSET", key, "dead", '1 {"name": "dead"}')
+    with heartbeats.beating("worker"):
+        eventually(lambda: [p["name"] != "dead" for p in heartbeats.alive("worker")] == [True])
+        assert server.call("TTL", key) != -1
+    assert not heartbeats.alive("worker")
+
+
+def test_the_last_dead_letters_come_first_and_a_strangers_is_passed_over(any_bus_settings):
+    strangers = [b"\xff", b"[]", b'{"reason": "", "kind": "events", "message_base64": "a"}']
+    with connect(any_bus_settings) as connection:
+        bus = connection.bus
+        assert eventually(lambda: measured(connection)["bus_up"], 30)
+        assert bus.last_letters(5) == (0, [])
+        bus.bury([b'{"reason": "%d"}' % number for number in range(600)] + strangers)
+        held, latest = bus.last_letters(5)
+        replayed, still_bad = revived(map(opened, bus.dead_letters()), any_bus_settings)
+    reasons = [opened(letter)["reason"] for _, letter in latest]
+    assert (held, reasons) == (603, ["", *["not one of Upwell's letters"] * 2, "599", "598"])
+    assert (any(replayed.values()), still_bad) == (False, 603)
 
 
 def test_lag_is_true_with_no_consumer(any_bus_settings):

@@ -1,42 +1,72 @@
-"""Sends dead letters again, once the settings accept them."""
+"""Reads dead letters, and sends them again once the settings accept them."""
 
 import base64
 from collections.abc import Iterable
+from typing import Required
 
 import orjson
+from pydantic import TypeAdapter, ValidationError, with_config
+from typing_extensions import TypedDict
 
 from upwell.errors import InvalidInputError
 from upwell.messages import KINDS, Kind, Message, MessageParser, with_readable_times
 from upwell.settings import Settings
 
+_SHOWN_CHARACTERS = 2000
+
+
+@with_config(extra="allow")
+class _Letter(TypedDict, total=False):
+    reason: Required[str]
+    kind: str
+    bus_time: int
+    message: str
+    message_base64: str
+
+
+_LETTER = TypeAdapter(_Letter)
+
+
+def opened(letter: bytes) -> Message:
+    try:
+        return dict(_LETTER.validate_json(letter))
+    except ValidationError:  # anyone may write to a topic
+        return {"reason": "not one of Upwell's letters"}
+
+
+def shortened(letter: Message) -> Message:
+    cut = {
+        name: text[:_SHOWN_CHARACTERS]
+        for name, text in letter.items()
+        if isinstance(text, str) and len(text) > _SHOWN_CHARACTERS
+    }
+    return letter | cut | {"truncated": True} if cut else letter
+
 
 def revived(letters: Iterable[Message], settings: Settings) -> tuple[dict[Kind, list[bytes]], int]:
-    """The messages that are valid now, by kind, and how many letters are not.
-
-    Each is dated when it first reached the bus, so that sending it twice changes nothing.
-    """
+    """The messages that are valid now, by kind, and how many letters are not."""
     parsers = {kind: MessageParser(kind, settings) for kind in KINDS}
     payloads: dict[Kind, list[bytes]] = {kind: [] for kind in KINDS}
     still_bad = 0
     for letter in letters:
-        original = letter.get("message", "").encode() or base64.b64decode(
-            letter.get("message_base64", "")
-        )
         try:
-            message = parsers[kind := letter["kind"]].parse(original)
-        except (InvalidInputError, KeyError):
+            message = _message_in(letter, parsers[letter["kind"]])
+        except (InvalidInputError, KeyError, ValueError):
             still_bad += 1
-            continue
-        if kind == "users" and (message.get("merge_from") or message.get("deleted")):
-            still_bad += 1  # these act as of their arrival, which is no longer the right time
-            continue
-        if kind != "events":
-            message["updated_at"] = message.get("updated_at") or letter["bus_time"]
-        elif message.get("timestamp") is None:
-            name = "letter-{bus_time}-{partition}-{offset}".format_map(letter)
-            message |= {
-                "timestamp": letter["bus_time"],
-                "event_id": message.get("event_id") or name,
-            }
-        payloads[kind].append(orjson.dumps(with_readable_times(message)))
+        else:
+            payloads[letter["kind"]].append(orjson.dumps(with_readable_times(message)))
     return payloads, still_bad
+
+
+def _message_in(letter: Message, parser: MessageParser) -> Message:
+    """Dated when it first reached the bus, so that sending it twice changes nothing."""
+    original = letter.get("message", "").encode() or base64.b64decode(letter["message_base64"])
+    message, time = parser.parse(original), letter["bus_time"]
+    if letter["kind"] == "users" and (message.get("merge_from") or message.get("deleted")):
+        raise ValueError("these act as of their arrival, which is no longer the right time")
+    if letter["kind"] != "events":
+        return message | {"updated_at": message.get("updated_at") or time}
+    if message.get("timestamp") is None:
+        name = "letter-{bus_time}-{partition}-{offset}".format_map(letter)
+        return message | {"timestamp": time, "event_id": message.get("event_id") or name}
+    return message

@@ -219,7 +219,7 @@ class Settings(BaseSettings):
     port: int = Field(default=8080, ge=1, le=65535)
     processes: int = Field(default=1, ge=1, le=256)
     shared_dir: Path | None = None
-    probe_port: int | None = Field(default=None, ge=1, le=65535)
+    probe_port: int = Field(default=0, ge=0, le=65535)  # 0 is none
     read_keys: _Keys = []
     write_keys: _Keys = []
     publishable_keys: _Keys = []

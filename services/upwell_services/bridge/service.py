@@ -14,7 +14,7 @@ from upwell.errors import UpwellError
 from upwell.mapping.forwarding import forward, metrics
 from upwell.mapping.mapper import Mapper, Received
 from upwell.metrics.recording import Recorder
-from upwell.running import beating, patiently
+from upwell.running import patiently
 from upwell.settings import Settings
 from upwell_services.bridge.app import BridgeApp
 
@@ -73,7 +73,7 @@ def bridge(connection: Connection, stop: threading.Event, ready: threading.Event
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(app.stop(), _STOP_SECONDS)
 
-    with beating(connection.store, "bridge"), recorder.flushing():
+    with connection.store.heartbeats.beating("bridge"), recorder.flushing():
         asyncio.run(run())
 
 

@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 @connection_flags
 def bridge_command(sample: BinaryIO | None, mapping: str | None, **flags: Any) -> None:
     """Turn your apps' own Kafka topics into events, items and users."""
-    from upwell.running import probes, start_logging, stop_on_signals
+    from upwell.listening import probes
+    from upwell.log_format import start_logging
+    from upwell.running import stop_on_signals
     from upwell.settings import load_settings
 
     if sample:

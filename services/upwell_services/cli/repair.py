@@ -14,9 +14,8 @@ from upwell_services.cli.common import connection_flags
 @connection_flags
 def dead_letters_command(replay: bool, **flags: Any) -> None:
     """Print the refused messages with their reasons, as JSON Lines."""
-    import orjson
 
-    from upwell.dead_letters import revived
+    from upwell.dead_letters import opened, revived
     from upwell.delivery import Delivery
     from upwell.settings import load_settings
     from upwell_services.cli.session import session
@@ -27,7 +26,7 @@ def dead_letters_command(replay: bool, **flags: Any) -> None:
             for letter in connection.bus.dead_letters():
                 click.echo(letter)
             return
-        payloads, still_bad = revived(map(orjson.loads, connection.bus.dead_letters()), settings)
+        payloads, still_bad = revived(map(opened, connection.bus.dead_letters()), settings)
         rejected = 0
         for kind, own in payloads.items():
             delivery = Delivery(connection, kind)

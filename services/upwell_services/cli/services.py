@@ -15,7 +15,9 @@ from upwell_services.cli.common import connection_flags, listening_flags
 @connection_flags
 def consumer_command(**flags: Any) -> None:
     """Apply the bus to Redis. Run as many as there are partitions."""
-    from upwell.running import probes, start_logging, stop_on_signals
+    from upwell.listening import probes
+    from upwell.log_format import start_logging
+    from upwell.running import stop_on_signals
     from upwell.settings import load_settings
 
     stop, settings = stop_on_signals(), load_settings(**flags)
@@ -39,7 +41,9 @@ def consumer_command(**flags: Any) -> None:
 @connection_flags
 def worker_command(once: bool, **flags: Any) -> None:
     """Refresh the models."""
-    from upwell.running import probes, start_logging, stop_on_signals
+    from upwell.listening import probes
+    from upwell.log_format import start_logging
+    from upwell.running import stop_on_signals
     from upwell.settings import load_settings
 
     settings = load_settings(**flags)
@@ -70,7 +74,9 @@ def worker_command(once: bool, **flags: Any) -> None:
 @connection_flags
 def serve_command(**flags: Any) -> None:
     """Serve lists and take writes over HTTP."""
-    from upwell.running import probes, start_logging, stop_on_signals
+    from upwell.listening import probes
+    from upwell.log_format import start_logging
+    from upwell.running import stop_on_signals
     from upwell.settings import load_settings
 
     stop, settings = stop_on_signals(interrupt=True), load_settings(**flags)

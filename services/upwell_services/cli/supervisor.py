@@ -3,7 +3,6 @@
 import math
 import os
 import signal
-import socket
 import sys
 import threading
 import time
@@ -20,6 +19,7 @@ from pydantic import SecretStr
 
 from upwell.embedded import TetheredProcess, find_private_redis, private_redis
 from upwell.errors import UpwellError
+from upwell.listening import listen
 from upwell.settings import Settings
 from upwell_services.serving.access import check_exposure
 
@@ -198,14 +198,7 @@ def until_interrupted() -> Iterator[None]:
 
 def _check_port(settings: Settings) -> None:
     """Fails early, and keeps another program's answer from passing for our readiness."""
-    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-    try:
-        socket.create_server((settings.host, settings.port), family=family).close()
-    except OSError as error:
-        raise UpwellError(
-            f"Cannot listen on port {settings.port} of {settings.host}: {error.strerror}. "
-            "Choose another with --port or --host."
-        ) from None
+    listen(settings.host, settings.port).close()
 
 
 def _environment(settings: Settings) -> dict[str, str]:
@@ -219,5 +212,5 @@ def _environment(settings: Settings) -> dict[str, str]:
         "UPWELL_HOST": settings.host,
         "UPWELL_PORT": str(settings.port),
         "UPWELL_REFRESH_SECONDS": str(settings.refresh_seconds),
-        "UPWELL_PROBE_PORT": "",  # the consumer and the worker cannot share one
+        "UPWELL_PROBE_PORT": "0",  # the consumer and the worker cannot share one
     }

@@ -12,7 +12,7 @@ from upwell.errors import UnavailableError
 from upwell.learning.ingest import Ingest
 from upwell.learning.warming import warm
 from upwell.metrics.recording import Recorder
-from upwell.running import RETRY_SECONDS, beating, patiently
+from upwell.running import RETRY_SECONDS, patiently
 from upwell.store.counts import OffsetsMovedError
 from upwell.store.store import Store
 
@@ -29,7 +29,7 @@ def consume(connection: Connection, stop: threading.Event) -> None:
     loop = _Loop(store, Ingest(store, connection.settings, bus.bury, recorder))
     warm()
     reader = patiently(lambda: bus.reader(loop.resume), stop)
-    with closing(reader), beating(store, "consumer"), recorder.flushing(), closing(loop):
+    with closing(reader), store.heartbeats.beating("consumer"), recorder.flushing(), closing(loop):
         while not stop.is_set():
             try:
                 loop.step(reader)

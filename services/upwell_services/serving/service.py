@@ -8,43 +8,26 @@ import uvicorn
 import uvloop
 
 from upwell.connection import Connection
-from upwell.errors import UpwellError
+from upwell.listening import listen
 from upwell.metrics import gauges
 from upwell.metrics.recording import Recorder
 from upwell.running import every
-from upwell_services.serving import letters, operations, predictions, routes, site, webhooks
 from upwell_services.serving.access import Access
 from upwell_services.serving.http import Api
 from upwell_services.serving.lists import Lists
 from upwell_services.serving.openapi import docs_pages
-from upwell_services.serving.routes import Backend
+from upwell_services.serving.routes import ROUTES, webhooks
+from upwell_services.serving.routes.base import Backend
 from upwell_services.serving.writes import Writes
 
 log = logging.getLogger(__name__)
-
-ROUTES = [
-    *routes.ROUTES,
-    *operations.ROUTES,
-    *webhooks.ROUTES,
-    *predictions.ROUTES,
-    *letters.ROUTES,
-    *site.ROUTES,
-]
 
 
 def serve(connection: Connection) -> None:
     """Returns after SIGTERM or SIGINT, once the requests in hand are answered."""
     host, port = connection.settings.host, connection.settings.port
-    shared = connection.settings.shared_dir is not None
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server(
-            (host, port), family=family, backlog=2048, reuse_port=shared
-        )
-    except OSError as error:
-        raise UpwellError(f"Cannot listen on {host}:{port}: {error.strerror}") from None
-    log.info("Listening on %s:%d", host, port)
-    with listener:
+    with listen(host, port, shared=connection.settings.shared_dir is not None) as listener:
+        log.info("Listening on %s:%d", host, port)
         uvloop.run(_serve(connection, listener))
 
 

@@ -9,7 +9,7 @@ from upwell.learning.expiry import expire
 from upwell.learning.refresh import messages_seen, refresh
 from upwell.messages import now_ms
 from upwell.metrics import gauges
-from upwell.running import beating, every
+from upwell.running import every
 from upwell.signals.registry import published
 from upwell.store.store import Store
 
@@ -24,7 +24,7 @@ _IMPORT_PACE = 5000  # messages between two checks; an early refresh waits for s
 
 def work(connection: Connection) -> None:
     gauging = every(gauges.PERIOD_SECONDS, lambda: gauges.publish_gauges(connection))
-    with beating(connection.store, "worker"), gauging:
+    with connection.store.heartbeats.beating("worker"), gauging:
         count, calm_at = 0, 0.0
         while True:
             try:
@@ -50,10 +50,8 @@ def work_once(connection: Connection) -> None:
 
 def _refresh_if_due(connection: Connection, *, may_be_early: bool) -> None:
     store = connection.store
-    if (
-        _is_due(connection, may_be_early)
-        and (lease := store.lease("worker", _LEASE_SECONDS)).take()
-    ):
+    lease = store.lease("worker", _LEASE_SECONDS)
+    if _is_due(connection, may_be_early) and lease.take():
         with lease.kept():
             if _is_due(connection, may_be_early):  # another worker may just have finished
                 refresh(store, connection.settings, lease)
@@ -71,17 +69,10 @@ def _is_due(connection: Connection, may_be_early: bool) -> bool:
 
 
 def _wait_until_served(store: Store, names: list[str]) -> None:
-    versions = {
-        (name, manifest.version)
-        for name, manifest in store.snapshots.manifests().items()
-        if name in names
-    }
+    manifests = store.snapshots.manifests()
+    versions = {name: manifests[name].version for name in manifests.keys() & names}
     deadline = time.monotonic() + _SERVED_WITHIN_SECONDS
-    while any(
-        versions - set(process["models"].items()) for process in store.heartbeats.alive("serving")
-    ):
+    while unloaded := store.heartbeats.unloaded(versions):
         if time.monotonic() > deadline:
-            raise UpwellError(
-                "The models are published, but a serving process has not loaded them."
-            )
+            raise UpwellError(f"The models are published, but not loaded by {', '.join(unloaded)}.")
         time.sleep(0.05)

@@ -36,6 +36,11 @@ class Chunk(NamedTuple):
         return Chunk(self.kind, self.source, start, end, *columns)
 
 
+class Letters(NamedTuple):
+    held: int
+    latest: list[tuple[int, bytes]]  # the newest first, each with the time of its burial
+
+
 class Reader(Protocol):
     """Reads this process's share of the partitions, from where `Resume` says."""
 
@@ -60,6 +65,8 @@ class Bus(Protocol):
         """Returns once the dead letters are durable."""
 
     def dead_letters(self) -> Iterator[bytes]: ...
+
+    def last_letters(self, count: int) -> Letters: ...
 
     def backlog(self, applied: Offsets) -> Offsets:
         """For every source, how many messages lie past these offsets."""

@@ -1,19 +1,17 @@
 """Kafka as the bus."""
 
-import contextlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from kafka import KafkaConsumer, KafkaProducer, errors
+from kafka import KafkaProducer, errors
 from xxhash import xxh3_64_intdigest
 
-from upwell.bus.base import DEAD_LETTERS, Offsets, Resume, source_name
-from upwell.bus.kafka_clients import TIMEOUT_MS, Clients, reported
+from upwell.bus.base import DEAD_LETTERS, Letters, Offsets, Resume, source_name
+from upwell.bus.kafka_clients import TIMEOUT_MS, Clients, locked, reported
 from upwell.bus.kafka_losses import Losses
 from upwell.bus.kafka_reader import KafkaReader
 from upwell.bus.kafka_topics import Layout, Topics
-from upwell.errors import UnavailableError
 from upwell.messages import Kind
 from upwell.settings import Settings
 
@@ -48,24 +46,13 @@ class KafkaBus:
             self._send(self._topics.layout(), DEAD_LETTERS, [(None, one) for one in letters], 0)
 
     def dead_letters(self) -> Iterator[bytes]:
-        """Everything on the dead-letter topic now, oldest first."""
-        with reported():
-            held = self._topics.held(self._topics.layout()[DEAD_LETTERS].all_partitions())
-            consumer = self._clients.open(KafkaConsumer, auto_offset_reset="earliest")
-            with contextlib.closing(consumer):
-                for partition, offsets in held.items():
-                    consumer.assign([partition])
-                    consumer.seek(partition, offsets.start)
-                    while consumer.position(partition, TIMEOUT_MS) < offsets.stop:
-                        if not (polled := consumer.poll(_DELIVERY_MS)):
-                            raise UnavailableError("Kafka stopped sending the dead letters")
-                        yield from (r.value for r in polled[partition] if r.offset in offsets)
+        return self._topics.dead_letters()
+
+    def last_letters(self, count: int) -> Letters:
+        return self._topics.last_letters(count)
 
     def backlog(self, applied: Offsets) -> Offsets:
-        """For every partition, how many of the offsets that it holds lie past `applied`."""
-        with reported():
-            unread = self._topics.unread(self._topics.layout(), applied)
-        return {source: len(offsets) for source, offsets in unread.items()}
+        return self._topics.backlog(applied)
 
     def reader(self, resume: Resume) -> KafkaReader:
         self.create_topics()
@@ -100,9 +87,7 @@ class KafkaBus:
 
     def _producer_for(self, layout: Layout) -> Any:
         """A new one when the topics change, since its metadata and sequence numbers are stale."""
-        if not self._replacing.acquire(timeout=TIMEOUT_MS / 1000):
-            raise UnavailableError("Kafka: no broker has answered yet")
-        try:
+        with locked(self._replacing):
             if layout != self._producing_to:
                 self._discard(self._producer)
             self._producing_to = layout
@@ -119,8 +104,6 @@ class KafkaBus:
                 metrics_enabled=False,
             )
             return producer
-        finally:
-            self._replacing.release()
 
     def _discard(self, producer: Any) -> None:
         if producer is None or producer is not self._producer:

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import ssl
+import threading
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -39,6 +40,17 @@ def reported() -> Iterator[None]:
         raise UpwellError(f"Kafka refused: {error}") from error
     except errors.KafkaError as error:
         raise UnavailableError(f"Kafka: {error}") from error
+
+
+@contextlib.contextmanager
+def locked(opening: threading.Lock) -> Iterator[None]:
+    """Threads do not queue for ever behind one that waits for a silent broker."""
+    if not opening.acquire(timeout=TIMEOUT_MS / 1000):
+        raise UnavailableError("Kafka: no broker has answered yet")
+    try:
+        yield
+    finally:
+        opening.release()
 
 
 class Clients:

@@ -1,13 +1,14 @@
 """Upwell's topics as the brokers have them now, past every client's cached metadata."""
 
+import contextlib
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from kafka import KafkaAdminClient, TopicPartition, errors
+from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition, errors
 
-from upwell.bus.base import DEAD_LETTERS, Offsets, source_name
-from upwell.bus.kafka_clients import TIMEOUT_MS, Clients
+from upwell.bus.base import DEAD_LETTERS, Letters, Offsets, source_name
+from upwell.bus.kafka_clients import TIMEOUT_MS, Clients, locked, reported
 from upwell.errors import UnavailableError, UpwellError
 from upwell.messages import KINDS, Kind
 from upwell.settings import Settings
@@ -43,6 +44,11 @@ def sources(layout: Layout) -> dict[str, Source]:
     }
 
 
+def missing_among(described: dict[str, Any]) -> list[str]:
+    unknown = errors.UnknownTopicOrPartitionError.errno
+    return [name for name, topic in described.items() if topic["error_code"] == unknown]
+
+
 class Topics:
     """Safe between threads."""
 
@@ -57,8 +63,7 @@ class Topics:
     def layout(self) -> Layout:
         """Creates the topics that are missing."""
         found = self._describe()
-        unknown = errors.UnknownTopicOrPartitionError.errno
-        if missing := [name for name, topic in found.items() if topic["error_code"] == unknown]:
+        if missing := missing_among(found):
             for name in missing:
                 self._create(name)
             found = self._describe()
@@ -92,10 +97,40 @@ class Topics:
                     starts[name] = max(starts[name], commit.offset)
         return {name: range(starts[name], held[p].stop) for name, p in partitions.items()}
 
+    def backlog(self, applied: Offsets) -> Offsets:
+        with reported():
+            return {name: len(left) for name, left in self.unread(self.layout(), applied).items()}
+
+    def dead_letters(self) -> Iterator[bytes]:
+        """Everything on the dead-letter topic now, oldest first."""
+        with reported():
+            held = self.held(self.layout()[DEAD_LETTERS].all_partitions())
+            yield from (record.value for record in self._records(held))
+
+    def last_letters(self, count: int) -> Letters:
+        with reported():
+            first = self.layout()[DEAD_LETTERS].all_partitions()[0]  # Upwell writes to no other
+            held = self.held([first])[first]
+            last = [(each.timestamp, each.value) for each in self._records({first: held[-count:]})]
+        return Letters(len(held), last[::-1])
+
     def close(self) -> None:
         admin, self._opened = self._opened, None
         if admin:
             admin.close()
+
+    def _records(self, wanted: dict[Any, range]) -> Iterator[Any]:
+        if not any(wanted.values()):
+            return
+        consumer = self._clients.open(KafkaConsumer, auto_offset_reset="earliest")
+        with contextlib.closing(consumer):
+            for partition, offsets in wanted.items():
+                consumer.assign([partition])
+                consumer.seek(partition, offsets.start)
+                while consumer.position(partition, TIMEOUT_MS) < offsets.stop:
+                    if not (polled := consumer.poll(2 * TIMEOUT_MS)):
+                        raise UnavailableError(f"Kafka stopped sending {partition.topic}")
+                    yield from (each for each in polled[partition] if each.offset in offsets)
 
     def _describe(self) -> dict[str, Any]:
         described = self._admin().describe_topics(list(self._names.values()))
@@ -121,12 +156,8 @@ class Topics:
         admin.wait_for_topics([topic])
 
     def _admin(self) -> Any:
-        if not self._opening.acquire(timeout=TIMEOUT_MS / 1000):
-            raise UnavailableError("Kafka: no broker has answered yet")
-        try:
+        with locked(self._opening):
             self._opened = self._opened or self._clients.open(
                 KafkaAdminClient, request_timeout_ms=TIMEOUT_MS
             )
             return self._opened
-        finally:
-            self._opening.release()

@@ -11,7 +11,7 @@ from typing import Any
 
 import orjson
 
-from upwell.bus.base import DEAD_LETTERS, RECEIPT_KEY, Chunk, Offsets, Resume, source_name
+from upwell.bus.base import DEAD_LETTERS, RECEIPT_KEY, Chunk, Letters, Offsets, Resume, source_name
 from upwell.errors import UnavailableError
 from upwell.messages import KINDS, Kind
 from upwell.store.lease import Lease
@@ -86,6 +86,11 @@ class StreamsBus:
         while entries := self._server.call("XRANGE", key, start, "+", "COUNT", 500):
             yield from (letter for _, (_, letter) in entries)
             start = b"(" + entries[-1][0]
+
+    def last_letters(self, count: int) -> Letters:
+        key = self._server.key("bus", DEAD_LETTERS)
+        last, held = self._server.run([("XREVRANGE", key, "+", "-", "COUNT", count), ("XLEN", key)])
+        return Letters(held, [(int(at.split(b"-")[0]), letter) for at, (_, letter) in last])
 
     def backlog(self, applied: Offsets) -> Offsets:
         ends = self._server.run(

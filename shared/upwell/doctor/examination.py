@@ -33,7 +33,10 @@ def examine(settings: Settings, wait_seconds: float) -> Report:
     report, on_kafka = Report(), bool(settings.kafka_bootstrap_servers)
 
     def run(name: str, check: Check[Part], part: Part | None) -> None:
-        _run(report, name, check, part)
+        if part is None:
+            report.skipped.append(name)
+        else:
+            _run(report, name, partial(check, part))
 
     def watch(name: str, check: Check[Part], part: Part | None) -> None:
         run(name, lambda own: services.lasting(partial(check, own), wait_seconds), part)
@@ -51,11 +54,10 @@ def examine(settings: Settings, wait_seconds: float) -> Report:
         run("clocks", clocks.check_clocks, store)
         run("data", partial(data.check_data, settings=settings), store)
         run("requests", traffic.check_requests, store)
-        letters = topics if on_kafka else store
-        run("dead letters", partial(_check_letters, settings=settings), letters)
+        bus = topics if on_kafka else StreamsBus(server) if server else None
+        run("dead letters", partial(_check_letters, settings=settings), bus)
 
         watch("services", services.check_services, store)
-        bus = topics if on_kafka else StreamsBus(server) if server else None
         progress = services.Progress(store, bus.backlog) if store and bus else None
         watch("lag", services.Progress.check, progress)
         watch("models", partial(services.check_models, settings=settings), store)
@@ -63,13 +65,10 @@ def examine(settings: Settings, wait_seconds: float) -> Report:
     return report
 
 
-def _run(report: Report, name: str, check: Check[Part], part: Part | None) -> None:
-    if part is None:
-        report.skipped.append(name)
-        return
+def _run(report: Report, name: str, check: Callable[[], Iterable[Finding]]) -> None:
     before = len(report.findings)
     try:
-        report.findings.extend(check(part))
+        report.findings.extend(check())
     except PermissionError:
         report.skipped.append(name)
     except UpwellError as error:
@@ -110,5 +109,5 @@ def _open_topics(
     return None if missing else topics
 
 
-def _check_letters(source: WatchedStore | WatchedTopics, settings: Settings) -> Iterable[Finding]:
-    return traffic.check_letters(source.last_letters(traffic.LETTERS), settings)
+def _check_letters(bus: StreamsBus | WatchedTopics, settings: Settings) -> Iterable[Finding]:
+    return traffic.check_letters(bus.last_letters(traffic.LETTERS), settings)

@@ -1,14 +1,13 @@
 """Checks Kafka's topics, and creates none."""
 
-import contextlib
 from collections.abc import Iterator
 
-from kafka import KafkaConsumer, errors
+from kafka import errors
 from kafka.admin import ConfigResource, ConfigResourceType
 
-from upwell.bus.base import DEAD_LETTERS, Offsets
-from upwell.bus.kafka_clients import TIMEOUT_MS, Clients, reported
-from upwell.bus.kafka_topics import Topics
+from upwell.bus.base import Letters
+from upwell.bus.kafka_clients import Clients, reported
+from upwell.bus.kafka_topics import Topics, missing_among
 from upwell.doctor.findings import Finding, fault, warning
 from upwell.errors import UpwellError
 from upwell.settings import Settings
@@ -23,9 +22,7 @@ class WatchedTopics(Topics):
 
     def check_presence(self) -> Iterator[Finding]:
         with reported():
-            found = self._describe().values()
-            unknown = errors.UnknownTopicOrPartitionError.errno
-            if missing := [topic["name"] for topic in found if topic["error_code"] == unknown]:
+            if missing := [self._names[name] for name in missing_among(self._describe())]:
                 yield fault(
                     "topic-missing",
                     f"Kafka lacks {', '.join(missing)}.",
@@ -58,25 +55,10 @@ class WatchedTopics(Topics):
                     "Set retention.ms=-1 and retention.bytes=-1 on it.",
                 )
 
-    def backlog(self, applied: Offsets) -> Offsets:
-        with reported():
-            return {name: len(left) for name, left in self.unread(self.layout(), applied).items()}
-
-    def last_letters(self, count: int) -> list[tuple[int, bytes]]:
-        """Each with the time of its burial."""
-        letters: list[tuple[int, bytes]] = []
-        with reported():
-            first = self.layout()[DEAD_LETTERS].all_partitions()[0]  # Upwell writes to no other
-            if not (offsets := self.held([first])[first][-count:]):
-                return letters
-            with contextlib.closing(self._clients.open(KafkaConsumer)) as consumer:
-                consumer.assign([first])
-                consumer.seek(first, offsets.start)
-                try:
-                    while consumer.position(first, TIMEOUT_MS) < offsets.stop and (
-                        polled := consumer.poll(TIMEOUT_MS)
-                    ):
-                        letters += ((record.timestamp, record.value) for record in polled[first])
-                except errors.AuthorizationError:
-                    raise PermissionError from None  # only whoever lists them needs Read
-        return letters
+    def last_letters(self, count: int) -> Letters:
+        try:
+            return super().last_letters(count)
+        except UpwellError as error:
+            if isinstance(error.__cause__, errors.AuthorizationError):
+                raise PermissionError from None  # only whoever lists them needs Read
+            raise

@@ -116,14 +116,13 @@ def check_models(store: WatchedStore, settings: Settings) -> Iterator[Finding]:
 
 def _unserved(store: WatchedStore, settings: Settings) -> Iterator[Finding]:
     due = {
-        (name, manifest.version)
+        name: manifest.version
         for name, manifest in store.snapshots.manifests().items()
         if name in published(settings) and now_ms() - manifest.saved_at > _LOADING_SECONDS * 1000
     }
-    for process in store.heartbeats.alive("serving"):
-        if behind := sorted(name for name, _ in due - set(process["models"].items())):
-            yield warning(
-                "models-unserved",
-                f"Serving process {process['name']} has not loaded the latest {', '.join(behind)}.",
-                "Read its log, and check that it has the worker's settings and version.",
-            )
+    for process, models in store.heartbeats.unloaded(due).items():
+        yield warning(
+            "models-unserved",
+            f"Serving process {process} has not loaded the latest {', '.join(models)}.",
+            "Read its log, and check that it has the worker's settings and version.",
+        )

@@ -1,15 +1,15 @@
 """Checks what was lately refused, and what was served."""
 
-import contextlib
 import re
 from collections import Counter
 from collections.abc import Iterator
 
-import orjson
-
+from upwell.bus.base import Letters
+from upwell.dead_letters import opened
 from upwell.doctor.findings import Finding, warning
 from upwell.messages import now_ms
 from upwell.settings import Settings
+from upwell.store.metrics import last_minutes
 from upwell.store.store import Store
 
 LETTERS = 200
@@ -25,12 +25,12 @@ _REFUSALS = {
 }
 
 
-def check_letters(letters: list[tuple[int, bytes]], settings: Settings) -> Iterator[Finding]:
+def check_letters(letters: Letters, settings: Settings) -> Iterator[Finding]:
     types, others = Counter[str](), Counter[str]()
     known = {*settings.event_weights, *settings.event_aliases}
-    for buried_at, letter in letters:
+    for buried_at, letter in letters.latest:
         if now_ms() - buried_at < _LETTER_HOURS * 3_600_000:
-            reason = _reason(letter)
+            reason = opened(letter)["reason"]
             if not (unknown := _UNKNOWN_TYPE.match(reason)):
                 others[reason] += 1
             elif unknown[1].lower() not in known:
@@ -51,8 +51,8 @@ def check_letters(letters: list[tuple[int, bytes]], settings: Settings) -> Itera
 
 
 def check_requests(store: Store) -> Iterator[Finding]:
-    now, counts = now_ms() // 60_000, Counter[str]()
-    for minute in store.metrics.minutes(range(now - _MINUTES + 1, now + 1)):
+    counts = Counter[str]()
+    for minute in store.metrics.minutes(last_minutes(_MINUTES)):
         counts.update(minute)
 
     def total(prefix: str) -> float:
@@ -77,12 +77,6 @@ def check_requests(store: Store) -> Iterator[Finding]:
             "Ask for lists under the ids that events carry, check that events arrive, and that"
             " strategy is not trending. `upwell recommend USER --explain` shows one user's.",
         )
-
-
-def _reason(letter: bytes) -> str:
-    with contextlib.suppress(ValueError, KeyError, TypeError):  # anyone may write to a topic
-        return str(orjson.loads(letter)["reason"])
-    return "not one of Upwell's letters"
 
 
 def _commonest(counts: Counter[str]) -> str:

@@ -3,13 +3,13 @@ every consumer is dead.
 """
 
 import contextlib
-import time
 
 from upwell.connection import Connection
 from upwell.errors import UnavailableError
 from upwell.messages import KINDS, now_ms
 from upwell.signals.registry import SWITCH
 from upwell.signals.switch import Switch
+from upwell.store.metrics import last_minutes
 
 SERVICES = ("consumer", "worker", "serving")
 PERIOD_SECONDS = 5.0
@@ -23,13 +23,13 @@ def publish_gauges(connection: Connection) -> None:
 
 
 def measured(connection: Connection) -> dict[str, float]:
-    store, minute = connection.store, int(time.time() // 60)
+    store = connection.store
     gauges: dict[str, float] = {"bus_up": 0, "items": store.items.stored_count()}
     with contextlib.suppress(UnavailableError):
         backlog = connection.bus.backlog(store.counts.all_applied())
         gauges |= {f"lag:{k}": sum(n for s, n in backlog.items() if s.startswith(k)) for k in KINDS}
         gauges["bus_up"] = 1
-    listed = store.metrics.distinct_listed(range(minute - COVERAGE_MINUTES + 1, minute + 1))
+    listed = store.metrics.distinct_listed(last_minutes(COVERAGE_MINUTES))
     gauges["coverage"] = min(1, listed / max(gauges["items"], 1))
     for service in SERVICES:
         alive = store.heartbeats.alive(service)
@@ -42,8 +42,7 @@ def measured(connection: Connection) -> dict[str, float]:
         if "catalogue" in manifest.facts:
             gauges[f"model_age_seconds:{name}"] = (now_ms() - manifest.saved_at) / 1000
         if name == SWITCH:
-            report = Switch(store.snapshots.load(manifest)).report
-            gauges |= {
-                f"ndcg:{strategy}": score for strategy, score in report.get("ndcg", {}).items()
-            }
+            report = store.snapshots.load(manifest, without=manifest.shapes.keys() - {"report"})
+            scores = Switch(report).report.get("ndcg", {})
+            gauges |= {f"ndcg:{strategy}": score for strategy, score in scores.items()}
     return gauges

@@ -2,10 +2,10 @@
 
 import contextlib
 import threading
-import time
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from math import inf
 from operator import itemgetter
 from typing import Any
 
@@ -17,29 +17,7 @@ from upwell.running import every
 from upwell.store.metrics import Metrics
 
 # The upper bounds of the histograms' buckets. Counts in buckets add up over processes.
-BOUNDS_MS = (
-    0.25,
-    0.5,
-    1,
-    2,
-    3,
-    5,
-    7.5,
-    10,
-    15,
-    25,
-    50,
-    100,
-    250,
-    500,
-    1000,
-    2500,
-    10_000,
-    60_000,
-    np.inf,
-)
-
-
+BOUNDS_MS = (0.25, 0.5, 1, 2, 3, 5, 7.5, 10, 15, 25, 50, 100, 250, 500, 1e3, 2500, 1e4, 6e4, inf)
 _ITEM_ID = itemgetter("item_id")
 _IMPERSONAL = ("trending", "blend:no-history")
 
@@ -102,5 +80,5 @@ class Recorder:
             if route != "trending" and strategy in _IMPERSONAL:
                 unsaved["fallbacks"] += count
         unsaved.update(histogram("latency_ms", np.array(noted.seconds) * 1000))
-        self._metrics.add(int(time.time() // 60), unsaved, noted.listed)
+        self._metrics.add(unsaved, noted.listed)
         unsaved.clear()  # only now, so that an outage loses no count

@@ -1,33 +1,33 @@
 """Which processes are alive, and what each last said of itself."""
 
+import contextlib
 import os
 import secrets
 import socket
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import orjson
 import psutil
 
+from upwell.errors import UnavailableError
+from upwell.running import every
 from upwell.store.server import Script, Server
 
-SILENCE_SECONDS = 5
+_SILENCE_SECONDS = 5
 
-# Redis's own clock decides who is alive, so that skew between hosts does not.
+# A beat drops the silent, and the key expires when all are. Only Redis's own clock decides, so that
+# skew between hosts does not.
 _BEAT = Script(
-    """
-redis.call('HSET', KEYS[1], ARGV[1], redis.call('TIME')[1] .. ' ' .. ARGV[2])
-""",
-    frees_memory=True,
-)
-_ALIVE = Script(
-    """
-local now, all, alive = tonumber(redis.call('TIME')[1]), redis.call('HGETALL', KEYS[1]), {}
-for i = 1, #all, 2 do
-  local time, facts = string.match(all[i + 1], '^(%d+) (.*)$')
-  if now - time > tonumber(ARGV[1]) then redis.call('HDEL', KEYS[1], all[i])
-  else alive[#alive + 1] = facts end
+    f"""
+local now, beats = redis.call('TIME')[1], redis.call('HGETALL', KEYS[1])
+for i = 1, #beats, 2 do
+  if now - string.match(beats[i + 1], '^%d+') > {_SILENCE_SECONDS} then
+    redis.call('HDEL', KEYS[1], beats[i])
+  end
 end
-return alive
+redis.call('HSET', KEYS[1], ARGV[1], now .. ' ' .. ARGV[2])
+redis.call('EXPIRE', KEYS[1], {_SILENCE_SECONDS})
 """,
     frees_memory=True,
 )
@@ -38,6 +38,15 @@ class Heartbeats:
         self._server = server
         self._name = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(2)}"
 
+    @contextlib.contextmanager
+    def beating(self, service: str, facts: Callable[[], dict[str, Any]] = dict) -> Iterator[None]:
+        try:
+            with every(1.0, lambda: self.beat(service, facts())):
+                yield
+        finally:
+            with contextlib.suppress(UnavailableError):
+                self.leave(service)
+
     def beat(self, service: str, facts: dict[str, Any]) -> None:
         facts = facts | {"name": self._name, "memory_bytes": psutil.Process().memory_info().rss}
         self._server.call(*_BEAT([self._key(service)], self._name, orjson.dumps(facts)))
@@ -46,8 +55,16 @@ class Heartbeats:
         self._server.call("HDEL", self._key(service), self._name)
 
     def alive(self, service: str) -> list[dict[str, Any]]:
-        replies = self._server.call(*_ALIVE([self._key(service)], SILENCE_SECONDS))
-        return list(map(orjson.loads, replies))
+        beats = self._server.call("HVALS", self._key(service))
+        return [orjson.loads(beat.partition(b" ")[2]) for beat in beats]
+
+    def unloaded(self, versions: Mapping[str, str]) -> dict[str, list[str]]:
+        """The serving processes that lack any of these models' versions, and which they lack."""
+        return {
+            process["name"]: sorted(name for name, _ in lacking)
+            for process in self.alive("serving")
+            if (lacking := versions.items() - process["models"].items())
+        }
 
     def _key(self, service: str) -> bytes:
         return self._server.key("meta", f"heartbeats:{service}")

@@ -2,11 +2,11 @@
 
 import contextlib
 import secrets
-import threading
 import time
 from collections.abc import Iterator
 
 from upwell.errors import UnavailableError
+from upwell.running import every
 from upwell.store.server import Script, Server
 
 _TAKE = Script(
@@ -51,18 +51,8 @@ class Lease:
     @contextlib.contextmanager
     def kept(self) -> Iterator[None]:
         """Renew a lease that was taken until the block ends, then release it."""
-        done = threading.Event()
-
-        def renew() -> None:
-            while not done.wait(self._seconds / 4):
-                with contextlib.suppress(UnavailableError):
-                    self.take()
-
-        renewer = threading.Thread(target=renew, daemon=True)
-        renewer.start()
         try:
-            yield
+            with every(self._seconds / 4, self.take):
+                yield
         finally:
-            done.set()
-            renewer.join()
             self.release()

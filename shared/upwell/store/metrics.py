@@ -1,5 +1,6 @@
 """Metrics in plain keys that any dashboard can read; docs/operations.md lists them."""
 
+import time
 from collections.abc import Collection, Mapping
 from itertools import chain
 
@@ -25,11 +26,18 @@ redis.call('EXPIRE', KEYS[1], ARGV[2])
 )
 
 
+def last_minutes(count: int) -> range:
+    """Their numbers, up to and including this minute's."""
+    now = int(time.time() // 60)
+    return range(now - count + 1, now + 1)
+
+
 class Metrics:
     def __init__(self, server: Server) -> None:
         self._server = server
 
-    def add(self, minute: int, counts: Mapping[str, float], listed: Collection[str]) -> None:
+    def add(self, counts: Mapping[str, float], listed: Collection[str]) -> None:
+        (minute,) = last_minutes(1)
         commands: list[Command] = []
         if counts:
             keys = [self._key(f"minute:{minute}"), self._key("total")]
@@ -40,24 +48,19 @@ class Metrics:
         self._server.run(commands)
 
     def minutes(self, minutes: range) -> list[dict[str, float]]:
-        return list(
-            map(
-                _numbers, self._server.run([("HGETALL", self._key(f"minute:{m}")) for m in minutes])
-            )
-        )
+        commands = [("HGETALL", self._key(f"minute:{minute}")) for minute in minutes]
+        return list(map(_numbers, self._server.run(commands)))
 
     def totals(self) -> dict[str, float]:
         return _numbers(self._server.call("HGETALL", self._key("total")))
 
     def distinct_listed(self, minutes: range) -> int:
-        return int(
-            self._server.call("PFCOUNT", *(self._key(f"listed:{minute}") for minute in minutes))
-        )
+        keys = [self._key(f"listed:{minute}") for minute in minutes]
+        return int(self._server.call("PFCOUNT", *keys))
 
     def set_gauges(self, gauges: Mapping[str, float]) -> None:
-        self._server.call(
-            *_REPLACE([self._key("now")], "HSET", _GAUGE_SECONDS, *chain(*gauges.items()))
-        )
+        fields = chain(*gauges.items())
+        self._server.call(*_REPLACE([self._key("now")], "HSET", _GAUGE_SECONDS, *fields))
 
     def gauges(self) -> dict[str, float]:
         return _numbers(self._server.call("HGETALL", self._key("now")))

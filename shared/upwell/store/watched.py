@@ -6,9 +6,7 @@ import numpy as np
 import orjson
 
 from upwell.arrays import Array
-from upwell.bus.base import DEAD_LETTERS
 from upwell.store.documents import ItemDocuments
-from upwell.store.heartbeats import SILENCE_SECONDS, Heartbeats
 from upwell.store.layout import RECORD
 from upwell.store.logs import Logs
 from upwell.store.server import Server
@@ -23,14 +21,6 @@ class Active(NamedTuple):
     admitted_at: int  # their last event, by the consumer's clock
     log_key: bytes
     notes_key: bytes
-
-
-class _Heartbeats(Heartbeats):
-    def alive(self, service: str) -> list[dict[str, Any]]:
-        """Leaves the silent where they are."""
-        beats = [beat.split(b" ", 1) for beat in self._server.call("HVALS", self._key(service))]
-        now = int(self._server.call("TIME")[0])
-        return [orjson.loads(facts) for at, facts in beats if now - int(at) <= SILENCE_SECONDS]
 
 
 class _Logs(Logs):
@@ -66,7 +56,6 @@ class WatchedStore(Store):
 
     def __init__(self, server: Server) -> None:
         super().__init__(server)
-        self.heartbeats = _Heartbeats(server)
         self.logs = _Logs(server)
         self.catalogue = _Catalogue(server)
 
@@ -83,9 +72,3 @@ class WatchedStore(Store):
 
     def is_refreshing(self) -> bool:
         return bool(self.server.call("EXISTS", self.lease("worker", 0).key))
-
-    def last_letters(self, count: int) -> list[tuple[int, bytes]]:
-        """Those on Redis Streams, each with the time of its burial."""
-        key = self.server.key("bus", DEAD_LETTERS)
-        entries = self.server.call("XREVRANGE", key, "+", "-", "COUNT", count)
-        return [(int(entry_id.split(b"-")[0]), letter) for entry_id, (_, letter) in entries]

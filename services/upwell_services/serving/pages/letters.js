@@ -1,11 +1,13 @@
-// The latest dead letters. Reading them walks the bus, so this view does not refresh itself.
+// The latest dead letters. This view does not refresh itself, so that one can be read and copied.
 
 import { api } from "./api.js";
 import { h } from "./dom.js";
 import { card, count, dateTime, heading, notice } from "./parts.js";
 
-const letterCard = (letter) => card(letter.reason,
-  `${letter.kind}, partition ${letter.partition}, offset ${letter.offset}, ${dateTime(letter.bus_time)}`,
+const origin = ({ kind, partition, offset, bus_time: time }) =>
+  [kind, offset !== undefined && `partition ${partition}, offset ${offset}`, time && dateTime(time)].filter(Boolean).join(", ");
+
+const letterCard = (letter) => card(letter.reason, origin(letter),
   h("pre", null, letter.message ?? (letter.message_base64 ? `base64: ${letter.message_base64}` : "No message"), letter.truncated && "…"));
 
 export const letters = {
@@ -13,11 +15,8 @@ export const letters = {
     h("button", { id: "again", onclick: () => dispatchEvent(new Event("hashchange")) }, "Refresh"))],
 
   async render() {
-    const { letters: found, count: held, complete } = await api("dead-letters?n=50");
+    const { letters: found, count: held } = await api("dead-letters?n=50");
     if (!found.length) return [notice("There are no dead letters.")];
-    const extent = complete
-      ? `The latest ${found.length} of ${count(held)}.`
-      : `There are over ${count(held)}, so these are not the latest. The command upwell dead-letters prints them all.`;
-    return [h("p.soft", null, extent), ...found.map(letterCard)];
+    return [h("p.soft", null, `The latest ${found.length} of ${count(held)}.`), ...found.map(letterCard)];
   },
 };

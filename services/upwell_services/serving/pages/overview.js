@@ -26,7 +26,7 @@ function health(now, recent) {
   const worries = [
     lag > WORRYING_LAG && `${count(lag)} messages are waiting`,
     now.refresh_failures && "A model failed to refresh",
-    now.redis_max_bytes && now["memory_bytes:redis"] > 0.9 * now.redis_max_bytes && "Redis is nearly full",
+    now.redis_max_bytes && now["memory_bytes:redis"] > 0.85 * now.redis_max_bytes && "Redis is nearly full",
     failed && `${count(failed)} requests failed just now`,
     recent.degraded && "Lists were just served without Redis",
   ].filter(Boolean);

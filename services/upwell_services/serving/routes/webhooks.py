@@ -5,7 +5,7 @@ import base64
 import binascii
 import contextlib
 from collections.abc import Awaitable
-from typing import Any, NotRequired
+from typing import NotRequired
 from urllib.parse import parse_qsl
 
 from starlette.exceptions import HTTPException
@@ -16,13 +16,16 @@ from upwell.connection import Connection
 from upwell.errors import InvalidInputError, UnavailableError
 from upwell.mapping.forwarding import forward, metrics, totals
 from upwell.mapping.mapper import Mapper, Outcome, Received
+from upwell.messages import Message
 from upwell.metrics.recording import Recorder
-from upwell_services.serving.http import Reply, Request, Route
-from upwell_services.serving.routes import Backend
+from upwell_services.serving.http import Reply, Request
+from upwell_services.serving.routes.base import Backend, Routes
 
 _PREFIX = "/v1/webhooks/"
 _REASONS_SHOWN = 10
 _mappers: dict[str, Mapper] = {}  # a process has one set of mappings
+
+routes = Routes()
 
 
 class Taken(TypedDict):
@@ -33,7 +36,9 @@ class Taken(TypedDict):
     reasons: NotRequired[list[str]]
 
 
+@routes.add(f"POST {_PREFIX}{{id}}", "write", body=Message | list[Message], replies={202: Taken})
 async def webhook(backend: Backend, request: Request) -> Reply:
+    """Send messages of another shape through the mapping of this name"""
     if request.id not in backend.connection.settings.mappings:
         raise HTTPException(404, "No mapping has this name. Declare it in upwell.toml.")
     outcome = await asyncio.to_thread(_take, backend.connection, request.id, request.body)
@@ -76,16 +81,3 @@ def _senders_key(scope: Scope) -> bytes | None:
             user, _, password = base64.b64decode(credentials).partition(b":")
             return password or user
     return None
-
-
-ROUTES = [
-    Route(
-        "POST",
-        _PREFIX + "{id}",
-        webhook,
-        "Send messages of another shape through the mapping of this name",
-        "write",
-        body=dict[str, Any] | list[dict[str, Any]],
-        replies={202: Taken},
-    )
-]

@@ -1,0 +1,113 @@
+"""The routes that write and read events, items and users."""
+
+import asyncio
+from functools import partial
+
+import orjson
+from pydantic import BaseModel, Field
+from starlette.exceptions import HTTPException
+
+from upwell.documents import current, is_live
+from upwell.errors import UnavailableError
+from upwell.export import everything_on
+from upwell.messages import Event, Id, Item, Kind, Message, User, with_readable_times
+from upwell.mirror.mirror import Mirror
+from upwell.queries import validated
+from upwell_services.serving.http import Reply, Request
+from upwell_services.serving.routes.base import OBJECT, Backend, Routes
+from upwell_services.serving.writes import Accepted
+
+
+class WriteOptions(BaseModel, extra="forbid"):
+    wait: bool = Field(default=False, description="Answer once every list reflects the write.")
+
+
+class Merge(BaseModel, extra="forbid"):
+    visitor: Id = Field(alias="from")
+
+
+routes = Routes()
+_writing = partial(
+    routes.add, right="write", parameters=WriteOptions, replies={200: Accepted, 202: Accepted}
+)
+
+
+@_writing("POST /v1/events", body=Event | list[Event], for_pages=True)
+async def send_events(backend: Backend, request: Request) -> Reply:
+    """Send one event or an array"""
+    return await _write(backend, request, "events")
+
+
+@_writing("POST /v1/items", body=Item | list[Item])
+async def send_items(backend: Backend, request: Request) -> Reply:
+    """Declare or change items"""
+    return await _write(backend, request, "items")
+
+
+@_writing("POST /v1/users", body=User | list[User])
+async def send_users(backend: Backend, request: Request) -> Reply:
+    """Declare or change users"""
+    return await _write(backend, request, "users")
+
+
+@_writing("POST /v1/users/{id}/merge", body=Merge)
+async def merge(backend: Backend, request: Request) -> Reply:
+    """Join a visitor to an account"""
+    message = {"user_id": request.id, "merge_from": validated(Merge, request.body).visitor}
+    return await _write(backend, request, "users", message)
+
+
+@_writing("DELETE /v1/items/{id}")
+async def delete_item(backend: Backend, request: Request) -> Reply:
+    """Take an item out of every list"""
+    return await _write(backend, request, "items", {"item_id": request.id, "deleted": True})
+
+
+@_writing("DELETE /v1/users/{id}")
+async def erase_user(backend: Backend, request: Request) -> Reply:
+    """Erase a user's profile and events"""
+    return await _write(backend, request, "users", {"user_id": request.id, "deleted": True})
+
+
+async def _write(
+    backend: Backend, request: Request, kind: Kind, message: Message | None = None
+) -> Reply:
+    """Of the message, or else of the request's body."""
+    wait = bool(request.parameters) and validated(WriteOptions, request.parameters).wait
+    body = orjson.dumps(message) if message else request.body
+    accepted = await backend.writes.accept(
+        kind, body, wait=wait, visitors_only=request.visitors_only
+    )
+    return Reply(accepted, 200 if accepted["applied"] else 202)
+
+
+@routes.add("GET /v1/items/{id}", "read", replies={200: Item})
+async def read_item(backend: Backend, request: Request) -> Reply:
+    """An item"""
+
+    def document(mirror: Mirror) -> bytes:
+        if mirror.scene.offline:
+            raise UnavailableError("Redis does not answer")
+        item = mirror.store.items.ids.get(request.id)
+        return b"" if item is None else mirror.store.catalogue.read([item])[0]
+
+    if not is_live(fields := current(await backend.lists.ask(document))):
+        raise HTTPException(404, "No item is declared under this id.")
+    return Reply(with_readable_times(fields))
+
+
+@routes.add("GET /v1/users/{id}", "read", replies={200: User})
+async def read_user(backend: Backend, request: Request) -> Reply:
+    """A user's profile"""
+    _, (log,), (document,) = await asyncio.to_thread(backend.connection.store.read, [request.id])
+    if is_live(fields := current(document)):
+        return Reply(with_readable_times(fields))
+    if not log:
+        raise HTTPException(404, "Nothing is held under this id.")
+    return Reply({"user_id": request.id})
+
+
+@routes.add("GET /v1/users/{id}/export", "read", replies=OBJECT)
+async def export_user(backend: Backend, request: Request) -> Reply:
+    """All that is held on a user"""
+    return Reply(await asyncio.to_thread(everything_on, backend.connection.store, request.id))
