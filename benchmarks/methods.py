@@ -17,7 +17,7 @@ import numpy as np
 from benchmarks.accuracy import FOLDER, read
 from upwell.evaluation.loading import load
 from upwell.evaluation.metrics import ndcg
-from upwell.evaluation.questioning import Rehearsal
+from upwell.evaluation.rehearsal import Rehearsal
 from upwell.files.options import ReadOptions
 from upwell.files.reader import read_files
 from upwell.pipeline import strategies
@@ -56,11 +56,7 @@ def figures_of(folder, names, share=1.0, end_share=END):
     training_seconds(Rehearsal(loaded, settings, names), 3000)  # compiles the kernels
     system = Rehearsal(loaded, settings, names)
     training = training_seconds(system, start)
-    questions = log.questions(system.weighting_at(end))
-    questions = questions[(start <= questions) & (questions < end)]
-    questions = questions[
-        np.linspace(0, len(questions) - 1, min(QUESTIONS, len(questions)), dtype=int)
-    ]
+    questions = system.questions(start, end, QUESTIONS)
 
     ranks, seconds, strays = defaultdict(list), defaultdict(list), []
     for question in questions.tolist():

@@ -24,7 +24,7 @@ import numpy as np
 from benchmarks import accuracy
 from upwell.evaluation.loading import load
 from upwell.evaluation.metrics import answer_ranks, ndcg
-from upwell.evaluation.questioning import Rehearsal
+from upwell.evaluation.rehearsal import Rehearsal
 from upwell.learning.eventlog import EventLog
 from upwell.learning.lockstep import flagged
 from upwell.settings import Settings

@@ -62,6 +62,15 @@ def test_the_command_and_the_call_agree():
     assert progress[0][0] < progress[-1][0] == progress[-1][1]
 
 
+def test_a_method_with_nothing_to_go_on_is_not_given_the_scores_of_trending():
+    methods = ("--strategy", "embedding", "--strategy", "social", "--strategy", "item-knn")
+    result = run("log.csv", *QUICK, *methods, "--json", "out.json")
+    report = orjson.loads(Path("out.json").read_bytes())
+    assert list(report["groups"]["all"]["strategies"]) == ["item-knn"]
+    assert report["left_out"] == ["embedding", "social"]
+    assert "nothing to go on: embedding, social." in " ".join(result.stdout.split())
+
+
 def test_rejected_rows_are_reported_beside_clean_json():
     Path("more.csv").write_text("user_id,item_id,type,timestamp\n" + "u1,i1,peek,1700000001\n" * 12)
     result = run("log.csv", "more.csv", *POPULAR, "--json", "-")
@@ -84,6 +93,9 @@ def test_a_log_of_rejected_rows_says_why_it_has_no_question():
         (("--strategy", "psychic"), "psychic"),
         (("--start", "0.9", "--end", "0.8"), "start < end"),
         (("-k", "0"), "at least 1"),
+        (("-k", "1000000000"), "at most 1,000"),
+        (("--strategy", "all", "--strategy", "psychic"), "psychic"),
+        (("--strategy", "embedding"), "give embedding nothing to go on"),
         (("--refresh-every", "0"), "above 0"),
         (("--json", "monday.csv"), "Name a .json file"),
         (("--html", "log.csv"), "is being evaluated"),

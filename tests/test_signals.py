@@ -29,6 +29,7 @@ from upwell.pipeline.subject import LONG
 from upwell.queries import Query
 from upwell.settings import Settings
 from upwell.signals import registry
+from upwell.signals.base import Taste
 from upwell.signals.registry import METHODS, MODELS
 from upwell.signals.switch import DEPTH, as_bytes
 
@@ -238,6 +239,23 @@ def test_the_switch_keeps_a_method_that_helps_and_drops_one_that_does_not(make_a
     switch = app.mirror.scene.switch
     assert "social" in switch.sources
     assert "random" in switch.report["dropped"]
+
+
+def test_a_random_list_is_even_whether_or_not_its_draws_fill_it():
+    scene = Scene(Settings(strategies="random"))
+    scene.make_room(count := 20_000)
+    signal, everything = scene.signals["random"], np.arange(count, dtype=np.int32)
+    for step in (2, 500):
+        allowed, firsts = everything % step == 0, []
+        for user in range(400):
+            query = signal.encode(Taste(everything[:0], np.zeros(0, np.float32), user))
+            listed, scores = (
+                signal.propose(query, allowed, 5),
+                signal.score(query, everything[allowed]),
+            )
+            assert listed.tolist() == everything[allowed][np.argsort(-scores)[:5]].tolist()
+            firsts.append(listed[0])
+        assert np.bincount(np.array(firsts) * 4 // count, minlength=4).min() > 70
 
 
 def test_rules_read_the_requests_context(full):

@@ -9,7 +9,8 @@ from tests.harness import MINUTE, START, event, visit
 from upwell.errors import NotReadyError, UpwellError
 from upwell.evaluation.loading import load
 from upwell.evaluation.outcomes import Plan
-from upwell.evaluation.questioning import Rehearsal, question_log
+from upwell.evaluation.questioning import question_log
+from upwell.evaluation.rehearsal import Rehearsal
 from upwell.learning import examples, trees, tuning
 from upwell.mirror.scene import Scene
 from upwell.pipeline import strategies

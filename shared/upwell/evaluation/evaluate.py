@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from upwell.errors import UpwellError
-from upwell.evaluation.metrics import score_groups
+from upwell.evaluation.metrics import rating_errors, score_groups
 from upwell.evaluation.outcomes import Plan
-from upwell.evaluation.rating_errors import rating_errors
 from upwell.evaluation.report import Log, Report
 from upwell.files.options import ReadOptions
 from upwell.settings import Settings, load_settings
@@ -49,7 +48,6 @@ def evaluate(
     from upwell.evaluation.questioning import question_log
     from upwell.files.reader import read_files
 
-    _check(plan)
     settings = settings or load_settings()
     sources: dict[Kind, tuple[list[Path], ReadOptions]] = {
         "events": (_paths(events), options),
@@ -82,7 +80,7 @@ def evaluate(
         rejected=sieve.rejected,
         first_rejects=sieve.first,
     )
-    return Report(log, plan, score_groups(outcomes), rating_errors(outcomes))
+    return Report(log, plan, score_groups(outcomes), rating_errors(outcomes), outcomes.left_out)
 
 
 class _Sieve:
@@ -115,12 +113,3 @@ def _paths(files: Files | None) -> list[Path]:
         if not path.is_file():
             raise UpwellError(f"{path}: no such file")
     return paths
-
-
-def _check(plan: Plan) -> None:
-    if plan.k < 1 or plan.questions < 1:
-        raise UpwellError("k and questions must be at least 1")
-    if not 0 <= plan.start < plan.end <= 1:
-        raise UpwellError("start and end are shares of the log, with 0 <= start < end <= 1")
-    if not 0 < plan.refresh_every <= 1:
-        raise UpwellError("refresh_every is a share of the log, above 0 and at most 1")

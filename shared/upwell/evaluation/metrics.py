@@ -1,4 +1,4 @@
-"""Scores each strategy's lists against what users did next.
+"""Scores each strategy's lists against what users did next, and each rating model's errors.
 
 A question has one answer. If it is at rank r (from 1) of a list, NDCG is 1 / log2(r + 1), the hit
 rate 1 and MRR 1 / r; if it is not in the list, all are 0. An item's novelty is its self-information
@@ -14,7 +14,7 @@ import numpy as np
 from upwell.arrays import Array, Items, Mask
 from upwell.evaluation.intervals import bracket, mean_estimates, resampled_ratios
 from upwell.evaluation.outcomes import Outcomes
-from upwell.evaluation.report import Group, Lift, Quality
+from upwell.evaluation.report import Group, Lift, Quality, RatingError
 
 DEFAULT = "auto"
 HEAVY_HISTORY = 10
@@ -128,3 +128,12 @@ def _lift(gains: dict[str, Array], users: Items) -> Lift | None:
     rival = max(rivals, key=lambda name: gains[name].mean())
     ours, theirs = gains[DEFAULT], gains[rival]
     return Lift(rival, bracket(ours.mean() / theirs.mean(), resampled_ratios(ours, theirs, users)))
+
+
+def rating_errors(outcomes: Outcomes) -> dict[str, RatingError]:
+    """The lowest RMSE first."""
+    errors = {
+        name: RatingError(float(np.sqrt(np.mean(own**2))), float(np.abs(own).mean()), len(own))
+        for name, own in outcomes.misses.items()
+    }
+    return dict(sorted(errors.items(), key=lambda each: each[1].rmse))

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 
 from upwell.arrays import Array, Items, Mask
+from upwell.errors import UpwellError
+from upwell.queries import MAX_LIST_LENGTH
 
 
 @dataclass(frozen=True)
@@ -13,6 +15,16 @@ class Plan:
     questions: int = 5000  # at most; events are sampled evenly
     refresh_every: float = 0.03  # the share of the log between two runs of the worker
     strategies: tuple[str, ...] = ()  # all of them if empty
+
+    def __post_init__(self) -> None:
+        if self.k < 1 or self.questions < 1:
+            raise UpwellError("k and questions must be at least 1")
+        if self.k > MAX_LIST_LENGTH:
+            raise UpwellError(f"k must be at most {MAX_LIST_LENGTH:,}, as a served list is")
+        if not 0 <= self.start < self.end <= 1:
+            raise UpwellError("start and end are shares of the log, with 0 <= start < end <= 1")
+        if not 0 < self.refresh_every <= 1:
+            raise UpwellError("refresh_every is a share of the log, above 0 and at most 1")
 
 
 @dataclass(frozen=True)
@@ -33,3 +45,5 @@ class Outcomes:
     refreshes: list[int]  # the indices before which the worker ran
     sheep: Mask | None = None  # by question: collaborative signals fit the user badly
     misses: dict[str, Array] = field(default_factory=dict)  # by rating model: predicted less given
+    # The methods that knew nothing of any user asked, and so only repeated `trending`.
+    left_out: list[str] = field(default_factory=list)

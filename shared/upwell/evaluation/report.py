@@ -59,6 +59,7 @@ class Report:
     plan: Plan
     groups: dict[str, Group]  # "all" comes first
     ratings: dict[str, RatingError] = field(default_factory=dict)  # by enabled rating model
+    left_out: list[str] = field(default_factory=list)  # methods that had nothing to go on
 
     @property
     def overall(self) -> Group:

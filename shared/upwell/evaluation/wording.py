@@ -33,8 +33,9 @@ def verdict(lift: Lift) -> str:
 
 def scope(report: Report) -> str:
     log, plan = report.log, report.plan
+    left_out = f" Left out, with nothing to go on: {', '.join(report.left_out)}."
     return (
         f"{log.events:,} events, {log.users:,} users, {log.items:,} items. "
         f"{report.overall.questions:,} questions between {plan.start * 100:g}% and "
-        f"{plan.end * 100:g}% of the log."
+        f"{plan.end * 100:g}% of the log.{left_out if report.left_out else ''}"
     )

@@ -98,7 +98,8 @@ def _classes(acts: Acts, places: Array, decoys: Array) -> Array:
     pairings = np.zeros(before.shape, np.int64)
     pairings[is_paired] = _others(pairs, (is_paired & is_real)[is_paired])
 
-    backers = _others(items, is_real), _others(items * _PERIODS + periods, is_real), pairings.sum(0)
+    in_period = first_equal(items * _PERIODS + periods)
+    backers = _others(items, is_real), _others(in_period, is_real), pairings.sum(0)
     doublings = [np.frexp(each.astype(np.float32))[1] for each in backers]
     is_hit = np.isin(
         items, np.argsort(-np.bincount(acts.items), kind="stable")[:_HITS], kind="table"
