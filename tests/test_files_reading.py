@@ -90,6 +90,14 @@ def test_an_archive_must_hold_one_file():
         read_paths("events", "a.zip")
 
 
+def test_an_archive_with_a_password_is_refused():
+    with zipfile.ZipFile("a.zip", "w") as archive:
+        archive.writestr("a.csv", CLEAN)
+        archive.getinfo("a.csv").flag_bits |= 1
+    with pytest.raises(UpwellError, match=r"password.*unpack it first"):
+        read_paths("events", "a.zip")
+
+
 def test_a_till_export_needs_no_flags():
     messages, rejects = read(
         "events",
@@ -202,6 +210,8 @@ def test_numbers(cells, options, numbers):
         ("1::2::3", {"names": ["user", "item"]}, "--names gives 2 columns"),
         ("", {}, "empty"),
         (CLEAN.encode("utf-16"), {}, "--encoding"),
+        (CLEAN, {"encoding": "klingon"}, "--encoding: unknown encoding"),
+        (CLEAN, {"encoding": "hex"}, "--encoding: 'hex' is not a text encoding"),
         (CLEAN, {"column": {"user_id": "who"}}, "no column 'who'"),
         (CLEAN, {"column": {"colour": "type"}}, "no field 'colour'"),
         (CLEAN, {"time_zone": "Mars"}, "--time-zone"),

@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from upwell.errors import UpwellError
+from upwell.files.lists import write_lists
 from upwell.files.options import ReadOptions
 from upwell.files.reader import read_files
 from upwell.files.writer import write_file
@@ -112,3 +113,12 @@ def test_a_failed_export_leaves_the_old_file(tmp_path):
 def test_a_name_that_cannot_be_written(name, advice, tmp_path):
     with pytest.raises(UpwellError, match=advice):
         write_file("items", [], tmp_path / name)
+
+
+def test_a_lists_own_columns_do_not_hide_an_items_fields(tmp_path):
+    answer = {"recommendation_id": "r", "items": [{"item_id": "i", "score": 0.5, "rank": "gold"}]}
+    write_lists([("ann", answer)], ["rank", "title"], tmp_path / "a.csv")
+    assert (tmp_path / "a.csv").read_text("utf-8-sig").splitlines() == [
+        "user_id,rank,item_id,score,item.rank,title,recommendation_id",
+        "ann,1,i,0.5,gold,,r",
+    ]

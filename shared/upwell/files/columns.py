@@ -2,18 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from upwell.errors import UpwellError
-from upwell.files.formats import fields_of
+from upwell.fields import NEEDED_IDS, fields_of
 from upwell.files.options import ReadOptions
+from upwell.files.table import Column, Table
 from upwell.messages import Kind
-
-# A file must have one column of each group.
-_NEEDED: dict[Kind, list[tuple[str, ...]]] = {
-    "events": [("item_id",), ("user_id", "anonymous_id", "session_id")],
-    "items": [("item_id",)],
-    "users": [("user_id",)],
-}
 
 _USER = (
     "customerid personid memberid accountid clientid reviewerid readerid uid "
@@ -61,6 +56,13 @@ _USUAL_NAMES: dict[Kind, dict[str, str]] = {
 }
 
 
+@dataclass
+class Matched:
+    table: Table
+    fields: dict[str, Column]
+    spare: list[Column]  # kept as context or attributes
+
+
 def plain(name: str) -> str:
     """A name without its letter case, spaces and punctuation."""
     return re.sub(r"[\W_]+", "", name.casefold())
@@ -74,14 +76,14 @@ def known_names(kind: Kind) -> dict[str, list[str]]:
     }
 
 
-def match_columns(kind: Kind, names: Sequence[str], options: ReadOptions) -> dict[str, str]:
-    """The column of each field that has one."""
-    known = known_names(kind)
+def match_columns(kind: Kind, table: Table, options: ReadOptions) -> Matched:
+    columns = {column.name: column for column in table.columns}
+    known, names = known_names(kind), list(columns)
     for field in options.column:
         if field not in known:
             raise UpwellError(f"--column: {kind} have no field {field!r}, only {', '.join(known)}")
-    matched = {field: find_column(name, names) for field, name in options.column.items()}
-    taken = {*matched.values(), *(find_column(name, names) for name in options.ignore)}
+    matched = {field: _find_column(name, names) for field, name in options.column.items()}
+    taken = {*matched.values(), *(_find_column(name, names) for name in options.ignore)}
     for field, spellings in known.items():
         if field in matched or (field == "type" and options.type):
             continue
@@ -96,16 +98,17 @@ def match_columns(kind: Kind, names: Sequence[str], options: ReadOptions) -> dic
                 matched[field] = found[0]
                 taken.add(found[0])
                 break
-    for choices in _NEEDED[kind]:
+    for choices in NEEDED_IDS[kind]:
         if not matched.keys() & choices:
             raise UpwellError(
                 f"no column for {choices[0]} among {_listed(names)}; "
                 f"name it with --column {choices[0]}=NAME"
             )
-    return {field: matched[field] for field in known if field in matched}
+    fields = {field: columns[matched[field]] for field in known if field in matched}
+    return Matched(table, fields, [columns[name] for name in names if name not in taken])
 
 
-def find_column(wanted: str, names: Sequence[str]) -> str:
+def _find_column(wanted: str, names: Sequence[str]) -> str:
     if wanted in names:
         return wanted
     found = [name for name in names if plain(name) == plain(wanted)]

@@ -1,4 +1,4 @@
-"""What reading and writing agree on: extensions, compression and the columns of an export."""
+"""What reading and writing agree on: extensions, compression and guarded cells."""
 
 import bz2
 import gzip
@@ -13,10 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-import duckdb
-
 from upwell.errors import UpwellError
-from upwell.messages import SHAPES, Kind
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -38,12 +35,6 @@ COMPRESSIONS: dict[str, Callable[..., Any]] = {
     ".xz": lzma.open,
 }
 DAMAGE = (OSError, EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, zstd.ZstdError)
-LIST_FIELDS = ("categories", "tags", "interests", "follows")
-OBJECT_FIELDS = ("context", "attributes")
-BOOLEAN_FIELDS = ("available", "deleted")
-TEXT_FIELDS = ("title", "description", "url", "image_url")
-
-_MEMORY_LIMIT = "1GB"
 
 # An exported cell takes an apostrophe if it could be a formula, or be mistaken for a blank.
 _NEEDS_GUARD = re.compile(r"(?!-[0-9]+\Z)(?:[=+\-@' \t\r\n]|\Z)")
@@ -52,10 +43,6 @@ GUARDED = r"^'([=+\-@' \t\r\n]|$)"
 
 def guarded(text: str) -> str:
     return "'" + text if _NEEDS_GUARD.match(text) else text
-
-
-def fields_of(kind: Kind) -> list[str]:
-    return list(SHAPES[kind].__annotations__)
 
 
 def extensions(path: Path) -> tuple[str, str]:
@@ -78,20 +65,11 @@ def unpacked(path: Path, stored: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
                 raise UpwellError(
                     f"the archive holds {len(names)} files; unpack it and name the ones to read"
                 )
-            with archive.open(names[0]) as content:
+            try:
+                content = archive.open(names[0])
+            except RuntimeError as error:  # a password, or a method that zipfile lacks
+                raise UpwellError(f"cannot be unpacked here ({error}); unpack it first") from None
+            with content:
                 yield Path(names[0]).suffix.lower(), content
     else:
         yield extension, stored
-
-
-def scratch_database(folder: Path) -> duckdb.DuckDBPyConnection:
-    """A database that spills into `folder` whatever outgrows its memory."""
-    database = duckdb.connect(
-        config={
-            "temp_directory": str(folder),
-            "memory_limit": _MEMORY_LIMIT,
-            "autoinstall_known_extensions": False,
-        }
-    )
-    database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-    return database

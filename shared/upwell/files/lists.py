@@ -1,18 +1,17 @@
 """Writes users' lists to a file: a JSON line for each user, or a CSV row for each item."""
 
-import csv
-import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any
-
-import orjson
+from typing import Any
 
 from upwell.errors import UpwellError
 from upwell.files.formats import COMPRESSIONS, FORMATS, extensions
-from upwell.files.writer import cell, compressing, replacing
+from upwell.files.writer import write_records
+from upwell.messages import Message
 
 Lists = Iterable[tuple[str, Mapping[str, Any]]]
+
+_OWN_COLUMNS = ("user_id", "rank", "recommendation_id")
 
 
 def list_format(path: Path) -> str:
@@ -25,27 +24,25 @@ def list_format(path: Path) -> str:
 
 def write_lists(lists: Lists, fields: Sequence[str], path: Path) -> None:
     """`path` is replaced whole, or not at all."""
-    form = list_format(path)
-    with replacing(path) as draft, compressing(draft, path) as file:
-        if form == "csv":
-            _write_csv(lists, fields, file)
-        else:
-            _write_json_lines(lists, file)
+    if list_format(path) == "csv":
+        # An item may have a field called "rank" too.
+        columns = {f"item.{name}" if name in _OWN_COLUMNS else name: name for name in fields}
+        header = ["user_id", "rank", "item_id", "score", *columns, "recommendation_id"]
+        write_records(_rows(lists, columns), list(dict.fromkeys(header)), path)
+    else:
+        write_records(_lines(lists), (), path)
 
 
-def _write_json_lines(lists: Lists, file: IO[bytes]) -> None:
+def _lines(lists: Lists) -> Iterator[Message]:
     for user, answer in lists:
         line = {"user_id": user, **answer}
         del line["next_cursor"]
-        file.write(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE))
+        yield line
 
 
-def _write_csv(lists: Lists, fields: Sequence[str], file: IO[bytes]) -> None:
-    columns = list(dict.fromkeys(["item_id", "score", *fields]))
-    with io.TextIOWrapper(file, "utf-8-sig", newline="") as text:
-        writer = csv.writer(text)
-        writer.writerow(map(cell, ["user_id", "rank", *columns, "recommendation_id"]))
-        for user, answer in lists:
-            for rank, item in enumerate(answer["items"], 1):
-                row = [user, rank, *map(item.get, columns), answer["recommendation_id"]]
-                writer.writerow(map(cell, row))
+def _rows(lists: Lists, columns: dict[str, str]) -> Iterator[Message]:
+    for user, answer in lists:
+        listing = {"user_id": user, "recommendation_id": answer["recommendation_id"]}
+        for rank, item in enumerate(answer["items"], 1):
+            fields = {column: item.get(name) for column, name in columns.items()}
+            yield item | fields | listing | {"rank": rank}

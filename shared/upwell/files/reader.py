@@ -1,6 +1,5 @@
 """Reads files of any size as batches of valid messages, events in time order."""
 
-import codecs
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,10 +10,11 @@ from typing import NamedTuple
 import duckdb
 
 from upwell.errors import InvalidInputError, UpwellError
-from upwell.files.formats import scratch_database
+from upwell.files.follows import CREATE_PAIRS, GATHER_PAIRS
+from upwell.files.loading import TableLoader
 from upwell.files.options import ReadOptions
-from upwell.files.staging import CREATE_TABLES, GATHER_PAIRS, Layout, Stager
-from upwell.files.tables import TableLoader
+from upwell.files.sql import scratch_database
+from upwell.files.staging import CREATE_STAGED, Layout, stage
 from upwell.files.times import check_time_options
 from upwell.messages import Kind, MessageParser
 from upwell.settings import Settings
@@ -92,12 +92,12 @@ def read_files(
             on_progress(bytes_before + position)
 
         with _disk_failures():
-            database.execute(CREATE_TABLES)
+            database.execute(CREATE_STAGED).execute(CREATE_PAIRS)
             for file, path in enumerate(paths):
                 try:
                     table = loader.load(path, on_position)
                     if table.columns:
-                        layouts.append(Stager(table, kind, options, settings).stage(file))
+                        layouts.append(stage(file, table, kind, options, settings))
                     else:
                         layouts.append(Layout({}, [], ["The file has no rows."], table.unit))
                 except UpwellError as error:
@@ -122,10 +122,6 @@ def _check_options(kind: Kind, options: ReadOptions, settings: Settings) -> None
                 f"Unknown event type {name!r}. Add it to the setting event_weights, "
                 f"or use one of {', '.join(settings.event_weights)}"
             )
-    try:
-        codecs.lookup(options.encoding)
-    except LookupError as error:
-        raise UpwellError(f"--encoding: {error}") from None
 
 
 def _reason(error: InvalidInputError) -> str:

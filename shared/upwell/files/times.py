@@ -4,8 +4,9 @@ import duckdb
 
 from upwell.errors import UpwellError
 from upwell.files.options import ReadOptions
-from upwell.files.tables import Column, Table, literal
-from upwell.files.values import Value, matches
+from upwell.files.sql import literal, matches
+from upwell.files.table import Column, Table
+from upwell.files.values import Value
 
 _LAST_EPOCH_SECOND = 20_000_000_000
 _NUMBER = r"-?\d+(\.\d+)?"

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 from upwell.errors import UpwellError
 from upwell.files.options import ReadOptions
-from upwell.files.tables import Column, Table, literal
+from upwell.files.sql import literal, matches
+from upwell.files.table import Column, Table
 
 
 @dataclass(frozen=True)
@@ -13,10 +14,6 @@ class Value:
 
     sql: str
     expected: str = ""
-
-
-def matches(text: str, pattern: str) -> str:
-    return f"regexp_full_match({text}, {literal(pattern)})"
 
 
 def _number_pattern(decimal: str, grouping: str) -> str:
@@ -131,6 +128,11 @@ def as_list(column: Column, options: ReadOptions) -> Value:
             WHEN try(json_type({text})) = 'OBJECT' THEN NULL ELSE to_json({parts}) END""",
         "a list",
     )
+
+
+def as_vector(column: Column) -> Value:
+    """As JSON."""
+    return Value(f"to_json(try_cast({column.text} AS DOUBLE[]))", "a list of numbers")
 
 
 def as_object(column: Column) -> Value:

@@ -3,7 +3,7 @@
 import csv
 import io
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -12,18 +12,9 @@ import duckdb
 import orjson
 
 from upwell.errors import UpwellError
-from upwell.files.formats import (
-    BOOLEAN_FIELDS,
-    COMPRESSIONS,
-    FORMATS,
-    LIST_FIELDS,
-    OBJECT_FIELDS,
-    extensions,
-    fields_of,
-    guarded,
-    scratch_database,
-)
-from upwell.files.tables import literal, read_json_lines
+from upwell.fields import BOOLEAN_FIELDS, LIST_FIELDS, OBJECT_FIELDS, fields_of
+from upwell.files.formats import COMPRESSIONS, FORMATS, extensions, guarded
+from upwell.files.sql import literal, read_json_lines, scratch_database
 from upwell.messages import TIME_FIELDS, Kind, Message
 
 _PARQUET_TYPES = {
@@ -51,13 +42,21 @@ def format_for(path: Path) -> str:
 
 def write_file(kind: Kind, messages: Iterable[Message], path: Path) -> int:
     """Returns how many were written. `path` is replaced whole, or not at all."""
+    return write_records(messages, fields_of(kind), path)
+
+
+def write_records(records: Iterable[Message], fields: Sequence[str], path: Path) -> int:
     form = format_for(path)
     with replacing(path) as draft:
-        with compressing(draft, path) as file:
-            count = (_write_csv if form == "csv" else _write_json_lines)(kind, messages, file)
+        with COMPRESSIONS.get(extensions(path)[1], open)(draft, "wb") as file:
+            file.write(b"")  # without a write, zstd leaves no valid empty file
+            if form == "csv":
+                count = _write_csv(records, fields, file)
+            else:
+                count = _write_json_lines(records, file)
         try:
             if form == "parquet":
-                _as_parquet(kind, draft).replace(draft)
+                _as_parquet(draft, fields).replace(draft)
         except duckdb.IOException as error:
             raise UpwellError(f"Cannot write {path}: {error}") from None
     return count
@@ -77,44 +76,35 @@ def replacing(path: Path) -> Iterator[Path]:
         raise UpwellError(f"Cannot write {path}: {error.strerror or error}") from None
 
 
-@contextmanager
-def compressing(draft: Path, path: Path) -> Iterator[IO[bytes]]:
-    """The draft, open for writing, compressed as the name of `path` asks."""
-    with COMPRESSIONS.get(extensions(path)[1], open)(draft, "wb") as file:
-        file.write(b"")  # without a write, zstd leaves no valid empty file
-        yield file
-
-
-def _write_json_lines(_kind: Kind, messages: Iterable[Message], file: IO[bytes]) -> int:
+def _write_json_lines(records: Iterable[Message], file: IO[bytes]) -> int:
     count = 0
-    for message in messages:
-        file.write(orjson.dumps(message, option=orjson.OPT_APPEND_NEWLINE))
+    for record in records:
+        file.write(orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE))
         count += 1
     return count
 
 
-def _write_csv(kind: Kind, messages: Iterable[Message], file: IO[bytes]) -> int:
-    fields, count = fields_of(kind), 0
+def _write_csv(records: Iterable[Message], fields: Sequence[str], file: IO[bytes]) -> int:
+    count = 0
     # Spreadsheets take a file for UTF-8 only if it has the byte-order mark.
-    file.write("\ufeff".encode())
-    with io.TextIOWrapper(file, "utf-8", newline="") as text:
+    with io.TextIOWrapper(file, "utf-8-sig", newline="") as text:
         writer = csv.writer(text)
-        writer.writerow(fields)
-        for message in messages:
-            writer.writerow([cell(message.get(field)) for field in fields])
+        writer.writerow(map(_cell, fields))
+        for record in records:
+            writer.writerow(map(_cell, map(record.get, fields)))
             count += 1
     return count
 
 
-def cell(value: object) -> str:
+def _cell(value: object) -> str:
     if value is None:
         return ""
     return guarded(value) if isinstance(value, str) else orjson.dumps(value).decode()
 
 
-def _as_parquet(kind: Kind, json_lines: Path) -> Path:
+def _as_parquet(json_lines: Path, fields: Sequence[str]) -> Path:
     target = json_lines.with_suffix(".parquet")
-    types = {field: _PARQUET_TYPES.get(field, "VARCHAR") for field in fields_of(kind)}
+    types = {field: _PARQUET_TYPES.get(field, "VARCHAR") for field in fields}
     with scratch_database(json_lines.parent) as database:
         database.execute(
             f"COPY (FROM {read_json_lines(json_lines, types)}) "

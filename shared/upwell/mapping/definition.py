@@ -8,11 +8,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from upwell.bus.base import DEAD_LETTERS
+from upwell.fields import NEEDED_IDS, OBJECT_FIELDS, fields_of
 from upwell.mapping.paths import compiled
-from upwell.messages import ID_FIELDS, KINDS, SHAPES, Kind
-
-_OWNERS = ("user_id", "anonymous_id", "session_id")
-_TABLES = ("attributes", "context")
+from upwell.messages import KINDS, Kind
 
 
 def _checked(expression: str) -> str:
@@ -29,7 +27,7 @@ MappingName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")
 
 @cache
 def presets() -> dict[str, Any]:
-    return tomllib.loads(files("upwell.mapping").joinpath("presets.toml").read_text())
+    return tomllib.loads(files("upwell.mapping").joinpath("presets.toml").read_text("utf-8"))
 
 
 class Mapping(BaseModel):
@@ -84,17 +82,17 @@ def _laid_over(under: Any, over: Any) -> Any:
 
 
 def _check_output(kind: Kind, output: Output) -> None:
-    known = ["where", "each", *(name for name in SHAPES[kind].__annotations__ if name != "type")]
+    known = ["where", "each", *(name for name in fields_of(kind) if name != "type")]
     for field, given in output.items():
         if field not in known:
             raise ValueError(f"{kind}.{field} is not a field; use {', '.join(known)}")
-        if isinstance(given, dict) and field not in _TABLES:
+        if isinstance(given, dict) and field not in OBJECT_FIELDS:
             raise ValueError(f"{kind}.{field} takes one path, not a table")
         try:
             for expression in given.values() if isinstance(given, dict) else [given]:
                 _checked(expression)
         except ValueError as error:
             raise ValueError(f"{kind}.{field}: {error}") from None
-    for choices in [("item_id",), _OWNERS] if kind == "events" else [(ID_FIELDS[kind],)]:
+    for choices in NEEDED_IDS[kind]:
         if not any(map(output.get, choices)):
             raise ValueError(f"{kind} need a path for {' or '.join(choices)}")

@@ -10,6 +10,7 @@ import orjson
 from xxhash import xxh3_128_hexdigest
 
 from upwell.errors import InvalidInputError
+from upwell.fields import LIST_FIELDS
 from upwell.mapping.connect import unwrapped
 from upwell.mapping.definition import Mapping, Output
 from upwell.mapping.paths import STATED_NULL, compiled, is_true, with_stated_nulls
@@ -17,7 +18,6 @@ from upwell.messages import ID_FIELDS, KINDS, Kind, Message, MessageParser, owne
 from upwell.settings import Settings
 
 MAX_PARTS = 10_000  # elements of an array, records of a message, or lines of a record
-_LISTS = ("categories", "tags", "interests", "follows")
 
 Scope = dict[str, Any]  # what paths see: a record, and the names that start with _
 
@@ -170,7 +170,7 @@ def _change(kind: Kind, output: Output, scope: Scope) -> Message:
     if deleted not in (None, False):
         kept = (ID_FIELDS[kind], "updated_at")
         return {name: change[name] for name in kept if name in change} | {"deleted": deleted}
-    for name in _LISTS:
+    for name in LIST_FIELDS:
         if not isinstance(change.get(name), list | None):
             change[name] = [change[name]] if change[name] != "" else None
     return change

@@ -1,68 +1,27 @@
-"""Loads one file into the DuckDB table `source`: its `line` numbers, then c0, c1, ..."""
+"""Loads delimited text, JSON Lines or Parquet as a `Table`."""
 
-import glob
 import io
 import shutil
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO
 
 import duckdb
 import orjson
 
 from upwell.errors import UpwellError
+from upwell.fields import fields_of
 from upwell.files.delimited import DelimitedText
-from upwell.files.formats import DAMAGE, FORMATS, GUARDED, fields_of, unpacked
+from upwell.files.formats import DAMAGE, FORMATS, GUARDED, unpacked
 from upwell.files.options import ReadOptions
+from upwell.files.sql import literal, read_json_lines
+from upwell.files.table import Column, Form, Table
 from upwell.messages import Kind
-
-# A "cell" is text whose type must be worked out; "exported" is a cell that Upwell wrote.
-Form = Literal["cell", "exported", "string", "integer", "decimal", "boolean", "json"]
 
 _LINES_PER_REPORT = 10_000
 _MAX_COLUMNS = 2000
 _NOT_JSON_LINES = "not JSON Lines, which has one object on each line; `jq -c '.[]'` splits an array"
 _BLANKS = r"('', 'NULL', 'null', '\N', 'NaN', 'nan', 'N/A', 'n/a', '#N/A')"
-
-
-def literal(text: str) -> str:
-    """Text as an SQL string."""
-    return "'" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
-
-
-def read_json_lines(path: Path, types: dict[str, str]) -> str:
-    """The SQL that reads a JSON Lines file of our own making."""
-    columns = ", ".join(f"'{name}': '{sql_type}'" for name, sql_type in types.items())
-    return (
-        f"read_json({literal(glob.escape(str(path)))}, format = 'newline_delimited', "
-        f"hive_partitioning = false, columns = {{{columns}}})"
-    )
-
-
-@dataclass(frozen=True)
-class Column:
-    name: str
-    sql: str
-    form: Form
-
-    @property
-    def text(self) -> str:
-        return f"({self.sql} ->> '$')" if self.form == "json" else f"{self.sql}::VARCHAR"
-
-
-@dataclass
-class Table:
-    """Lines that are not rows at all are in the table `malformed (line, problem)`."""
-
-    database: duckdb.DuckDBPyConnection
-    columns: list[Column] = field(default_factory=list)
-    unit: str = "line"
-    separator: str = ""
-    notes: list[str] = field(default_factory=list)
-
-    def aggregate(self, *expressions: str) -> tuple[Any, ...]:
-        return self.database.execute(f"SELECT {', '.join(expressions)} FROM source").fetchall()[0]
 
 
 class TableLoader:
@@ -84,7 +43,10 @@ class TableLoader:
                 def on_progress() -> None:
                     on_position(stored.tell() if stored.seekable() else 0)
 
-                text = io.TextIOWrapper(content, self._options.encoding, newline="")
+                try:
+                    text = io.TextIOWrapper(content, self._options.encoding, newline="")
+                except LookupError as error:
+                    raise UpwellError(f"--encoding: {error}") from None
                 return (self._delimited if form == "csv" else self._json_lines)(text, on_progress)
         except UnicodeError as error:
             raise UpwellError(

@@ -1,0 +1,39 @@
+"""The scratch DuckDB database in which files are converted, and pieces of its SQL."""
+
+import glob
+from pathlib import Path
+
+import duckdb
+
+_MEMORY_LIMIT = "1GB"
+
+
+def scratch_database(folder: Path) -> duckdb.DuckDBPyConnection:
+    """A database that spills into `folder` whatever outgrows its memory."""
+    database = duckdb.connect(
+        config={
+            "temp_directory": str(folder),
+            "memory_limit": _MEMORY_LIMIT,
+            "autoinstall_known_extensions": False,
+        }
+    )
+    database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+    return database
+
+
+def literal(text: str) -> str:
+    """Text as an SQL string."""
+    return "'" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
+
+
+def read_json_lines(path: Path, types: dict[str, str]) -> str:
+    """The SQL that reads a JSON Lines file of our own making."""
+    columns = ", ".join(f"'{name}': '{sql_type}'" for name, sql_type in types.items())
+    return (
+        f"read_json({literal(glob.escape(str(path)))}, format = 'newline_delimited', "
+        f"hive_partitioning = false, columns = {{{columns}}})"
+    )
+
+
+def matches(text: str, pattern: str) -> str:
+    return f"regexp_full_match({text}, {literal(pattern)})"
