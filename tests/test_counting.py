@@ -5,13 +5,14 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from upwell.arrays import best, distinct
 from upwell.learning import clock, counting, ratings, rows
 from upwell.learning.taste import Weighting, acted_on, strengths, time_order
 from upwell.settings import Settings
+from upwell.signals.tally import Tallied, tally_of
 from upwell.store import layout
 from upwell.store.layout import BOUGHT_TOGETHER, BUILT_IN_TYPES, NEXT, PAIR, TOGETHER, Runs
 
@@ -122,11 +123,25 @@ def test_time_order_is_a_stable_sort(steps):
 
 
 @given(st.lists(st.integers(0, 30), max_size=80), st.integers(0, 20))
+@example([(7 * at) % 31 for at in range(200)], 5)  # long enough to be sifted first
 def test_best_and_distinct_match_plain_python(values, count):
     items = np.arange(len(values), dtype=np.int32)
     expected = sorted(range(len(values)), key=lambda index: -values[index])[:count]
     assert best(items, np.array(values, np.float32), count).tolist() == expected
     assert distinct(np.array(values, np.int32)).tolist() == list(dict.fromkeys(values))
+
+
+@given(st.lists(st.tuples(st.integers(0, 40).map((1 << 20).__mul__), st.integers(1, 9))))
+def test_a_tally_matches_a_counter(cast):
+    expected = Counter()
+    for item, vote in cast:
+        expected[item] += vote
+    found = tally_of(*np.array(cast).reshape(-1, 2).T)
+    assert (found is None) == (not cast)
+    if found:
+        assert dict(zip(found.items, found.sums[:, 0], strict=True)) == expected
+        wanted = np.arange(50, dtype=np.int32) << 20
+        assert Tallied().score(found, wanted).tolist() == [expected[item] for item in wanted]
 
 
 def compact(row):

@@ -19,6 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Everything in `fastmath` but the promise of no NaN or infinity: a missing value is NaN.
 _VECTORISE = {"reassoc", "contract", "arcp", "nsz", "afn"}
+_EMPTY = 0xFFFFFFFF
 
 
 def kernel(function: Function) -> Function:
@@ -51,15 +52,33 @@ def starts_of(lengths: Iterable[int] | Array) -> Array:
 
 
 @kernel
+def _contested(scores: Array, count: int) -> float:
+    """A score that `count` of them reach, and few more: a middling one of many groups' highest."""
+    groups = 2 * count
+    highest = scores[:groups].copy()
+    for start in range(groups, len(scores) - groups + 1, groups):
+        row = scores[start : start + groups]
+        for at in range(groups):
+            highest[at] = max(highest[at], row[at])
+    found = -np.inf
+    for score in highest:
+        reaching = 0
+        for at in range(groups):
+            reaching += highest[at] >= score
+        found = max(found, score if reaching >= count else found)
+    return found
+
+
+@kernel
 def best(items: Items, scores: Array, count: int) -> Items:
     """The `count` items with the highest scores, best first. Of equals, the earlier wins."""
     count = min(count, len(items))
-    chosen = np.empty(count, np.int32)
-    floor = np.empty(count, scores.dtype)
+    chosen, floor = np.empty(count, np.int32), np.empty(count, scores.dtype)
+    least = _contested(scores, count) if 0 < 6 * count < len(items) else -np.inf
     held = 0
     for index in range(len(items) if count else 0):
         score = scores[index]
-        if held == count and score <= floor[count - 1]:
+        if score < least or (held == count and score <= floor[count - 1]):
             continue
         held = min(held + 1, count)
         slot = held - 1
@@ -71,21 +90,49 @@ def best(items: Items, scores: Array, count: int) -> Items:
 
 
 @kernel
+def empty_table(keys: int) -> Array:
+    """A hash table of indices, with room for so many keys. An empty slot is above any index."""
+    slots = 16
+    while slots < (3 if keys < 1 << 16 else 2) * keys:
+        slots *= 2
+    return np.full(slots, _EMPTY, np.uint32)
+
+
+@kernel
+def _home(table: Array, key: int) -> np.uint64:
+    scrambled = np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
+    return scrambled * np.uint64(len(table)) >> np.uint64(32)
+
+
+@kernel
+def index_of(table: Array, keys: Array, key: int) -> np.uint32:
+    """Where `key` is in the `keys` that fill `table`; past their end if it is not."""
+    slot, mask = _home(table, key), np.uint64(len(table) - 1)
+    while table[slot] != _EMPTY and keys[table[slot]] != key:
+        slot = slot + np.uint64(1) & mask
+    return np.uint32(table[slot])
+
+
+@kernel
+def slot_of(table: Array, keys: Array, newest: np.uint32) -> np.uint64:
+    """The slot that holds the index of a key equal to `keys[newest]`, or where it belongs.
+
+    An empty slot reads as `newest` itself, so a hit and a miss take the same branch.
+    """
+    key, mask = keys[newest], np.uint64(len(table) - 1)
+    slot = _home(table, key)
+    while keys[min(table[slot], newest)] != key:
+        slot = slot + np.uint64(1) & mask
+    return slot
+
+
+@kernel
 def first_equal(keys: Array) -> Items:
     """For each integer key, the index at which it first occurs."""
-    bits = 3
-    while 1 << bits < 2 * len(keys):
-        bits += 1
-    table = np.full(1 << bits, -1, np.int32)
-    first = np.empty(len(keys), np.int32)
+    table, first = empty_table(len(keys)), np.empty(len(keys), np.int32)
     for index in range(len(keys)):
-        key = keys[index]
-        slot = np.int64((np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(64 - bits))
-        while table[slot] >= 0 and keys[table[slot]] != key:
-            slot = (slot + 1) & (len(table) - 1)
-        if table[slot] < 0:
-            table[slot] = index
-        first[index] = table[slot]
+        slot = slot_of(table, keys, np.uint32(index))
+        first[index] = table[slot] = min(table[slot], np.uint32(index))
     return first
 
 

@@ -68,9 +68,15 @@ class Recent:
 
 
 @kernel
+def slot(number: int) -> int:
+    """`number % RING`, in a form that the compiler knows cannot be negative."""
+    return number & RING - 1
+
+
+@kernel
 def before(links: Array, number: int, column: int, written: int) -> int:
     """The act that a link leads back to, or 0 if there is none in the ring."""
-    distance = links[number % RING, column]
+    distance = links[slot(number), column]
     return number - distance if distance and number - distance > written - RING else 0
 
 
@@ -82,7 +88,7 @@ def latest(heads: Array, index: int, written: int) -> int:
 @kernel
 def latest_of_user(acts: Array, user_heads: Array, user: int, written: int) -> int:
     number = latest(user_heads, user % _USER_SLOTS, written)
-    return number if acts[number % RING]["user"] == user else 0
+    return number if acts[slot(number)]["user"] == user else 0
 
 
 @kernel
@@ -103,30 +109,30 @@ def _link(
     for act in new:
         written += 1
         previous = latest_of_user(acts, user_heads, act["user"], written)
-        acts[written % RING] = act
-        own = links[written % RING]
+        acts[slot(written)] = act
+        own = links[slot(written)]
         own[:] = 0
         if act["weight"] <= 0:
             for _ in range(_TAKEN_BACK_WITHIN):
-                earlier = acts[previous % RING]
+                earlier = acts[slot(previous)]
                 if previous and earlier["tick"] == act["tick"] and earlier["item"] == act["item"]:
                     earlier["weight"] = max(earlier["weight"] + act["weight"], 0)
                     break
                 previous = before(links, previous, SAME_USER, written) if previous else 0
-            acts[written % RING]["weight"] = 0
+            acts[slot(written)]["weight"] = 0
             continue
         number = latest(item_heads, act["item"], written)
         own[SAME_ITEM] = written - number if number else 0
         item_heads[act["item"]] = user_heads[act["user"] % _USER_SLOTS] = written
         own[VISIT_LENGTH] = own[USER_LENGTH] = 1
         if previous:
-            last = links[previous % RING]
+            last = links[slot(previous)]
             own[SAME_USER], own[USER_LENGTH] = written - previous, last[USER_LENGTH] + 1
             start = previous - last[VISIT_START]
-            gap = abs(act["time"] - acts[previous % RING]["time"])
+            gap = abs(act["time"] - acts[slot(previous)]["time"])
             if gap <= VISIT_GAP_MS and start > written - RING:
                 last[NEXT_IN_VISIT], own[VISIT_START] = written - previous, written - start
-                links[start % RING, VISIT_LENGTH] += 1
+                links[slot(start), VISIT_LENGTH] += 1
         for place in range(SEGMENTS):
             segment = segment_at(act["segments"], place)
             if segment:

@@ -6,14 +6,14 @@ from upwell.arrays import Items, Mask, Scores
 from upwell.signals import content
 from upwell.signals.base import Taste
 from upwell.signals.sparse import Profile
-from upwell.signals.tally import Tallied, Tally, tally, unless_empty
+from upwell.signals.tally import Tallied, Tally, tally_of
 
 
 class Again(Tallied):
     """For buying or playing again. It finds nothing unless repeats are allowed."""
 
     def encode(self, taste: Taste) -> Tally | None:
-        return unless_empty(tally(taste.items.copy(), taste.weights[:, None].copy()))
+        return tally_of(taste.items, taste.weights)
 
 
 class Interests:

@@ -7,7 +7,7 @@ import numpy as np
 from upwell.arrays import Array, Items, Mask, Scores, kernel
 from upwell.learning.segments import SEGMENTS
 from upwell.mirror.popularity import HALF_LIVES, Popularity
-from upwell.mirror.recent import RING, SAME_SEGMENT, before, latest, segment_at
+from upwell.mirror.recent import SAME_SEGMENT, before, latest, segment_at, slot
 from upwell.signals.base import Signal, Taste
 from upwell.signals.tally import Tallied, Tally, tally, unless_empty
 
@@ -64,7 +64,7 @@ def _count(
         for _ in range(_ACTS):
             if not number:
                 break
-            act, span, column = acts[number % RING], written - number, 0
+            act, span, column = acts[slot(number)], written - number, 0
             if act["weight"] > 0 and act["user"] != user:
                 voted[count], votes[count, 1 + place] = act["item"], 1
                 count += 1

@@ -21,6 +21,7 @@ from upwell.mirror.recent import (
     before,
     latest,
     latest_of_user,
+    slot,
 )
 from upwell.signals.base import Signal, Taste
 from upwell.signals.tally import Tallied, Tally, tally, unless_empty
@@ -80,7 +81,7 @@ class Hot(Tallied):
 def _latest(acts: Array, written: int, time: int) -> tuple[Items, Array, Items]:
     voted, votes, count = np.empty(_HOT_ACTS, np.int32), np.empty((_HOT_ACTS, 6), np.float32), 0
     for age in range(min(written, _HOT_ACTS)):
-        act = acts[(written - age) % RING]
+        act = acts[slot(written - age)]
         minutes = (time - act["time"]) / 60_000
         halvings = (age / 32, age / 2, age / 8, minutes / 5, minutes / 60, age / 128)
         for column in range(6):
@@ -128,12 +129,12 @@ def _neighbours(
     # A neighbour is known by the ring slot of its visit's first act, or of its user's last.
     slots, overlaps, found = np.empty(count + 1, np.int32), np.empty((count + 1, 1), np.float32), 0
     for at in range(count):
-        act = acts[visited[at, 0] % RING]
+        act = acts[slot(visited[at, 0])]
         if by_visit:
-            neighbour = visited[at, 0] - links[visited[at, 0] % RING, VISIT_START]
+            neighbour = visited[at, 0] - links[slot(visited[at, 0]), VISIT_START]
         else:
             neighbour = latest_of_user(acts, user_heads, act["user"], written)
-        slots[found] = neighbour % RING
+        slots[found] = slot(neighbour)
         overlaps[found, 0] = pulls[visited[at, 1]] * (1 - visited[at, 2] / (2 * depth))
         found += (act["user"] != user) & (act["weight"] > 0) & (neighbour > oldest)
     slots, overlaps, _ = tally(slots[:found], overlaps[:found])
@@ -155,12 +156,12 @@ def _neighbours(
         for at in range(len(nearest)):
             number = numbers[at]
             if number:
-                vote, voted[count] = likeness[nearest[at]] ** 2, acts[number % RING]["item"]
+                vote, voted[count] = likeness[nearest[at]] ** 2, acts[slot(number)]["item"]
                 votes[count, 0] = vote * fading
                 votes[count, 1] = vote * np.float32(32) / np.float32(32 + written - number)
-                count += acts[number % RING]["weight"] > 0
+                count += acts[slot(number)]["weight"] > 0
                 if by_visit:
-                    onward = links[number % RING, NEXT_IN_VISIT]
+                    onward = links[slot(number), NEXT_IN_VISIT]
                     numbers[at] = number + onward if onward else 0
                 else:
                     numbers[at] = before(links, number, SAME_USER, written)
@@ -185,15 +186,15 @@ def _followers(
         for _ in range(_FOLLOWED_ACTS >> index):
             if not number:
                 break
-            own = links[number % RING]
-            if acts[number % RING]["user"] != user and acts[number % RING]["weight"] > 0:
+            own = links[slot(number)]
+            if acts[slot(number)]["user"] != user and acts[slot(number)]["weight"] > 0:
                 following = number + own[NEXT_IN_VISIT] if own[NEXT_IN_VISIT] else 0
-                onward = links[following % RING, NEXT_IN_VISIT] if following else 0
+                onward = links[slot(following), NEXT_IN_VISIT] if following else 0
                 preceding = before(links, number, SAME_USER, written) if own[VISIT_START] else 0
                 others = (following, following + onward if onward else 0, preceding)
                 for place in range(3):
-                    if others[place] and acts[others[place] % RING]["weight"] > 0:
-                        voted[count] = acts[others[place] % RING]["item"]
+                    if others[place] and acts[slot(others[place])]["weight"] > 0:
+                        voted[count] = acts[slot(others[place])]["item"]
                         votes[count, 0] = freshness * (1 if place == 0 else 0.5)
                         votes[count, 1] = freshness * (place == 0 and index == 0)
                         count += 1
