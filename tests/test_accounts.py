@@ -1,5 +1,6 @@
 """Merges, erasure, experiments, publishable keys, scenarios and namespaces."""
 
+import contextlib
 import subprocess
 import sys
 import time
@@ -54,13 +55,27 @@ def test_a_shared_device_never_joins_two_accounts(app):
     assert "two accounts are never joined" in orjson.loads(app.letters[0])["reason"]
 
 
-def test_erasure_covers_merged_visitors_recent_acts_and_a_replay(make_app):
+class CrashError(Exception):
+    pass
+
+
+def crash(*_):
+    raise CrashError
+
+
+@pytest.mark.parametrize("crashes_after_the_commit", [False, True])
+def test_erasure_covers_merged_visitors_recent_acts_and_a_replay(
+    make_app, monkeypatch, crashes_after_the_commit
+):
     app = make_app(experiments=AB)
     events = [anonymous("device", "a", timestamp=1), event("secret", "b")]
     app.send([*events, event("other", "a")])
     merge(app, "secret", "device")
     app.ask("secret")
-    app.send([{"user_id": "secret", "deleted": True}], "users")
+    with monkeypatch.context() as patch, contextlib.suppress(CrashError):
+        if crashes_after_the_commit:
+            patch.setattr(app.ingest, "_compact", crash)
+        app.send([{"user_id": "secret", "deleted": True}], "users")
     app.send(events)
     assert [own["user_id"] for own in app.stored()] == ["other"]
     assert everything_on(app.store, "secret") == {
@@ -79,6 +94,17 @@ def test_erasure_covers_merged_visitors_recent_acts_and_a_replay(make_app):
     assert [trace for trace in traces if trace in everything] == []
     assert short_hash("other").to_bytes(4, "little") in everything
     assert sorted(app.ids("secret")) == ["a", "b"]
+
+
+def test_a_process_that_keeps_up_with_the_feed_forgets_an_erased_history(app, monkeypatch):
+    app.mirror.may_degrade = True
+    app.send(visit("secret", ["a", "b"]) + visit("other", ["c"]))
+    assert app.ids("secret") == ["c"]
+    trim = app.store.popularity_feed.trim
+    monkeypatch.setattr(app.store.popularity_feed, "trim", lambda at: (app.ask(), trim(at)))
+    app.send([{"user_id": "secret", "deleted": True}], "users")
+    app.mirror.scene.offline = True
+    assert sorted(app.ids("secret")) == ["a", "b", "c"]
 
 
 def test_an_experiment_assigns_stably_and_credits_through_the_recommendation_id(make_app):

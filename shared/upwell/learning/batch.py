@@ -76,7 +76,7 @@ class Events:
         for users, logs, events in self.admitted:
             hashes, counted = short_hashes(users), due[events]
             if len(flagged):
-                counted &= ~np.repeat(np.isin(hashes, flagged), np.diff(logs.starts))
+                counted &= counting.of_others(logs, hashes, flagged)
             deltas.append(counting.delta(logs, hashes, counted, weighting))
         if len(deltas) == 1:
             return deltas[0]

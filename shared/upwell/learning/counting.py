@@ -35,6 +35,11 @@ def delta(logs: Runs, users: Array, counted: Mask, weighting: Weighting) -> Delt
     return delta_of_spans(logs.entries, _spans(logs.starts, users, counted), weighting)
 
 
+def of_others(logs: Runs, users: Array, flagged: Array) -> Mask:
+    """Which records are not a flagged user's."""
+    return np.repeat(~np.isin(users, flagged), np.diff(logs.starts))
+
+
 def delta_of_spans(records: Array, spans: Array, weighting: Weighting) -> Delta:
     """A span is a log's start, the start and end of its new records, and its user's hash."""
     acts, links = _count(records, spans, *weighting)

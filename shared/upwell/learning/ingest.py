@@ -2,12 +2,12 @@
 
 The commit order, which any crash may interrupt and any consumer may run again:
 
-1. Apply item and user messages, which is safe to repeat.
+1. Apply item and user messages, erasures to the last trace, which is safe to repeat.
 2. Bury the bad messages. A letter may be written twice; its offset tells.
 3. Admit events to their users' logs, which refuses any that are there.
 4. Add pairs to each shard, together with its offsets. A shard that is ahead skips what it has.
 5. Add popularity, together with the offsets that mean "applied".
-6. Tidy: compact rows, trim logs, save popularity. Whatever is missed, a later batch does.
+6. Tidy: compact rows, trim logs, fold the feed. Whatever is missed, a later batch does.
 """
 
 import logging
@@ -24,16 +24,14 @@ from upwell.bus.base import Chunk
 from upwell.learning import admission, rows
 from upwell.learning.batch import Events, Tallies, note_outcome
 from upwell.learning.decoding import Decoded, dead_letter, decode
+from upwell.learning.folding import fold_if_due, forget_acts
 from upwell.learning.profiles import apply_changes
 from upwell.learning.taste import Weighting
 from upwell.messages import KINDS, MessageParser
 from upwell.metrics.recording import Recorder
-from upwell.mirror.popularity import save_popularity
 from upwell.settings import Settings
 from upwell.store.counts import META, Move, OffsetsMovedError
-from upwell.store.layout import ACT, ERASED
 from upwell.store.store import Store
-from upwell.store.users import short_hashes
 
 log = logging.getLogger(__name__)
 
@@ -95,21 +93,22 @@ class Ingest:
             if part.chunk.kind != "events"
             for user in apply_changes(store, part)
         ]
-        tallies = self._bury_rejects(batch, offsets[META])
+        if erased:
+            forget_acts(store, erased)
+        tallies, rejects = self._bury_rejects(batch, offsets[META])
         events = Events(store, batch)
         events.tally(offsets[META], tallies)
         store.experiments.credit(events.credits(self._settings))
-        overgrown, unsaved = self._count(events, chunks, offsets, tallies, erased)
+        overgrown, unsaved = self._count(events, chunks, offsets, tallies)
 
         if self._recorder:
-            self._recorder.count(
-                events.measures(offsets[META], self._settings) | _failures(batch, tallies)
-            )
+            measures = events.measures(offsets[META], self._settings)
+            self._recorder.count(measures | _failures(rejects, tallies))
         self._compact(overgrown)
         for admitted in events.admitted:
             if dropped := admission.trim(store, admitted, self._settings.events_per_user):
                 log.info("Trimmed %d events from logs longer than events_per_user", dropped)
-        save_popularity(store, unsaved, erasing=bool(erased))
+        fold_if_due(store, unsaved)
 
     def _compact(self, items: list[int]) -> None:
         """Much of it goes on beside the next batch: a row may be appended to meanwhile."""
@@ -121,8 +120,9 @@ class Ingest:
         else:
             rows.compact(self._store.counts, items)
 
-    def _bury_rejects(self, batch: list[Decoded], applied: Array) -> Tallies:
-        tallies, letters = Tallies(), []
+    def _bury_rejects(self, batch: list[Decoded], applied: Array) -> tuple[Tallies, list[str]]:
+        """Those that were not applied before. Also returns their reasons."""
+        tallies, letters, reasons = Tallies(), [], []
         for (chunk, _, _, rejects), start in zip(batch, applied.tolist(), strict=True):
             if chunk.kind != "events":
                 fresh = (at for at, offset in enumerate(chunk.offsets) if offset >= start)
@@ -130,19 +130,15 @@ class Ingest:
             for index, reason in rejects.items():
                 if chunk.offsets[index] >= start:
                     letters.append(dead_letter(chunk, index, reason))
+                    reasons.append(reason)
                     note_outcome(tallies, chunk.keys[index], "rejected")
         if letters:
             self._bury(letters)
             log.warning("%d bad messages went to the dead letters", len(letters))
-        return tallies
+        return tallies, reasons
 
     def _count(
-        self,
-        events: Events,
-        chunks: list[Chunk],
-        offsets: Array,
-        tallies: Tallies,
-        erased: list[str],
+        self, events: Events, chunks: list[Chunk], offsets: Array, tallies: Tallies
     ) -> tuple[list[int], int]:
         # Shards at the same offsets need the same delta. Only after a crash do they differ.
         groups: dict[tuple[int, ...], list[int]] = {}
@@ -159,13 +155,10 @@ class Ingest:
             if META in shards:
                 last_moves, acts = moves, delta.acts.tobytes()
         overgrown = self._store.counts.add_pairs(slices, rows.ROW_LIMIT)
-        farewells = np.zeros(len(erased), ACT)
-        farewells["type"], farewells["user"] = ERASED, short_hashes(erased)
-        return overgrown, self._store.counts.add_acts(
-            last_moves, acts + farewells.tobytes(), tallies
-        )
+        return overgrown, self._store.counts.add_acts(last_moves, acts, tallies)
 
     def _weighting(self) -> Weighting:
+        """From the state after admission, whose ratings may have widened the scale."""
         self._store.catch_up_names(state := self._store.state())
         weighting = Weighting.of(
             self._settings, self._store.types.names, state.ratings, state.learning
@@ -176,11 +169,9 @@ class Ingest:
         return weighting
 
 
-def _failures(batch: list[Decoded], tallies: Tallies) -> dict[str, float]:
+def _failures(reasons: list[str], tallies: Tallies) -> dict[str, float]:
     """A reject is named by its field, since its text is unbounded."""
-    fields = (
-        re.match(r"[a-z_]+(?=[.:])|", reason) for part in batch for reason in part.rejects.values()
-    )
+    fields = (re.match(r"[a-z_]+(?=[.:])|", reason) for reason in reasons)
     found = Counter(f"rejects:{(field and field[0]) or 'message'}" for field in fields)
     return {
         **found,

@@ -50,7 +50,7 @@ def rebuild(
             logs = Runs.of([history.log for history in page], RECORD)
             users = short_hashes([history.user for history in page])
             counted = before(offsets, logs.entries["position"])
-            counted &= ~np.repeat(np.isin(users, flagged), np.diff(logs.starts))
+            counted &= counting.of_others(logs, users, flagged)
             weighting = Weighting.of(settings, store.types.names, state.ratings)
             delta = counting.delta(logs, users, counted, weighting)
             rows.compact(new, new.add_pairs(rows.slices(delta.links, moves), rows.ROW_LIMIT))

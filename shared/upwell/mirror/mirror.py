@@ -138,6 +138,7 @@ class Mirror:
         # Activity that was pooled into one product cannot be moved to another, only read again.
         moved = scene.catalogue.variants.moved
         misplaced = not complete or (moved and scene.popularity.own[list(moved)].any())
+        erasures = scene.popularity.erasures
         popularity = followed(
             store,
             None if misplaced else scene.popularity,
@@ -145,8 +146,9 @@ class Mirror:
             windows=self._wants_windows,
         )
         moved.clear()
+        if popularity is not scene.popularity or popularity.erasures > erasures:
+            self._last_seen = _LastSeen()  # it may hold someone who has been erased
         if popularity is not scene.popularity:
-            self._last_seen = _LastSeen()  # as after every erasure
             scene.use(popularity)
 
     def windows(self) -> Windows:

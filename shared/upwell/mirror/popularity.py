@@ -15,7 +15,6 @@ HALF_LIVES = np.array([2.0**p for p in (5, 7, 9, 11, 13, 15, 17, 20, 23, 26)] + 
 FIRST_TICK, LAST_TICK, FIRST_TIME = range(3)
 _MAX_DOUBLINGS = 800  # a float64 holds 1,023
 SNAPSHOT = "popularity"
-_LEAST_BYTES, _BYTES_AN_ITEM = 5 << 20, 150  # of a snapshot, roughly
 
 
 class Popularity:
@@ -39,6 +38,7 @@ class Popularity:
         self.own = self.values[:, -1].copy()  # all-time, by item even where variants are pooled
         self._variants = Variants()
         self.stamp = stamp  # on the feed
+        self.erasures = 0  # seen by this copy
 
     def arrays(self) -> Arrays:
         return {
@@ -81,7 +81,7 @@ class Popularity:
             for end in np.flatnonzero(erasures).tolist():
                 self.add(acts[start:end])
                 self.recent.forget(acts["user"][end])
-                start = end + 1
+                start, self.erasures = end + 1, self.erasures + 1
             acts = acts[start:]
         if not len(acts):
             return
@@ -120,29 +120,6 @@ def followed(
     if number_of(saved) <= number_of(stamp) and not _follow(store, popularity, stamp):
         raise UnavailableError("the popularity feed moved on while it was being read")
     return popularity
-
-
-def save_popularity(store: Store, unsaved_bytes: int, *, erasing: bool = False) -> None:
-    """Fold the feed into the snapshot once it has grown as large, or to erase someone from both."""
-    snapshot_bytes = _LEAST_BYTES + _BYTES_AN_ITEM * len(store.items.names)
-    lease, is_due = (
-        store.lease(SNAPSHOT, 5),
-        unsaved_bytes >= snapshot_bytes,
-    )
-    if not erasing and not (is_due and lease.take()):
-        return
-    with lease.awaited():
-        last = store.snapshots.manifests().get(SNAPSHOT)
-        popularity = followed(store, None, store.state().popularity, windows=True)
-        facts = {"stamp": popularity.stamp.decode()}
-        store.snapshots.save(SNAPSHOT, popularity.arrays(), store.items.mark, facts, lease)
-        store.popularity_saved(unsaved_bytes)
-        if erasing:
-            store.popularity_feed.trim(popularity.stamp)
-        if erasing and last:
-            store.snapshots.discard(last)
-        elif last:  # one snapshot behind, so that the feed's followers need not reload
-            store.popularity_feed.trim(last.facts["stamp"].encode())
 
 
 def _follow(store: Store, popularity: Popularity, stamp: bytes) -> bool:

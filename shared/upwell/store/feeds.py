@@ -4,7 +4,7 @@ A stamp is an entry's number and the microsecond of its writing. Each entry name
 it, so a follower can tell when Redis went back in time and wrote other entries under old numbers.
 """
 
-from upwell.store.server import Server
+from upwell.store.server import Script, Server
 
 _PAGE = 64
 
@@ -18,6 +18,7 @@ local function add_to_feed(state, feed, name, entry)
   redis.call('HSET', state, name, stamp)
 end
 """
+_ADD = Script(ADD_TO_FEED + "add_to_feed(KEYS[1], KEYS[2], ARGV[1], ARGV[2])", frees_memory=True)
 
 
 def number_of(stamp: bytes) -> int:
@@ -27,7 +28,11 @@ def number_of(stamp: bytes) -> int:
 class Feed:
     def __init__(self, server: Server, name: str) -> None:
         self._server = server
+        self._name = name
         self._key = server.key("meta", f"feed:{name}")
+
+    def add(self, entry: bytes) -> None:
+        self._server.call(*_ADD([self._server.key("meta", "state"), self._key], self._name, entry))
 
     def after(self, stamp: bytes, until: bytes) -> tuple[bytes, bytes] | None:
         """The next few entries, joined, and their last stamp. None if none follows that stamp."""

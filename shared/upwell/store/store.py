@@ -153,9 +153,6 @@ class Store:
         yield
         self.server.call("HDEL", self._state, "restoring")
 
-    def popularity_saved(self, feed_bytes: int) -> None:
-        self.server.call("HINCRBY", self._state, "unsaved", -feed_bytes)
-
     def last_refresh(self) -> dict[str, int]:
         return dict(orjson.loads(self.server.call("HGET", self._state, "refresh") or b"{}"))
 

@@ -22,7 +22,7 @@ def by_shard(digests: Sequence[bytes]) -> dict[int, list[int]]:
     """The indices of the users in each shard."""
     shards: dict[int, list[int]] = {}
     for index, digest in enumerate(digests):
-        shards.setdefault(digest[0] % SHARDS, []).append(index)
+        shards.setdefault(shard_of(digest), []).append(index)
     return shards
 
 
