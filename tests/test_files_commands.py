@@ -1,10 +1,13 @@
 import re
 from pathlib import Path
+from unittest.mock import Mock
 
 import orjson
 import pytest
 from click.testing import CliRunner
 
+from upwell.delivery import Delivery
+from upwell.errors import UpwellError
 from upwell_services.cli.transfer import export_command, import_command
 
 LOG = "Shopper;SKU;Action;When\n007;a;Peek;02/01/2024 10:00\n007;b;buy;03/01/2024 10:00\n"
@@ -66,3 +69,21 @@ def test_good_rows_are_stored_once_and_an_export_changes_nothing():
     again = run(import_command, "events", "out.jsonl")
     assert again.exit_code == 0
     assert again.stdout.endswith("Imported 0 events. Duplicates: 2. Rejected: 0.\n")
+
+
+def test_an_import_ends_when_its_own_consumer_does(monkeypatch, capfd):
+    Path("log.csv").write_text(LOG)
+    assert run(import_command, "events", "log.csv", *FLAGS).exit_code == 0
+    monkeypatch.setenv("UPWELL_EVENT_WEIGHTS", '{"view": 9}')
+    with pytest.raises(UpwellError, match="`upwell consumer` has ended"):
+        run(import_command, "events", "log.csv", *FLAGS)
+    assert "event_weights.view is 9 here" in capfd.readouterr().err
+
+
+def test_large_messages_go_to_the_bus_a_few_at_a_time():
+    connection = Mock(**{"backlog.return_value": 0, "bus.publish.return_value": {}})
+    payloads = [b"%d" % number * 200_000 for number in range(10)] * 10
+    Delivery(connection, "items").send(payloads)
+    calls = [[each for _, each in call.args[1]] for call in connection.bus.publish.mock_calls]
+    assert [payload for call in calls for payload in call] == payloads
+    assert max(sum(map(len, call)) for call in calls) < 5_000_000

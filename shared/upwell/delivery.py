@@ -4,15 +4,19 @@ import logging
 import secrets
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from upwell.bus.base import RECEIPT_KEY, Offsets
-from upwell.connection import Connection
 from upwell.messages import Kind
+
+if TYPE_CHECKING:
+    from upwell.connection import Connection
 
 log = logging.getLogger(__name__)
 
-_MAX_IN_FLIGHT = 200_000
+_MESSAGES_A_CALL = 20_000
+_BYTES_A_CALL = 4 << 20  # items with embeddings are a hundred times the size of events
+_CALLS_IN_FLIGHT = 10
 _POLL_SECONDS = 0.02
 _PATIENCE_SECONDS = 15
 
@@ -26,9 +30,12 @@ class Receipt(NamedTuple):
 class Delivery:
     """Its messages share one key, so they stay in order and the consumer can tally them."""
 
-    def __init__(self, connection: Connection, kind: Kind) -> None:
+    def __init__(
+        self, connection: "Connection", kind: Kind, while_waiting: Callable[[], None] = lambda: None
+    ) -> None:
         self._connection = connection
         self._kind = kind
+        self._while_waiting = while_waiting
         self._receipt = secrets.token_hex(8)
         self._offsets: Offsets = {}
         self._sent = 0
@@ -36,10 +43,14 @@ class Delivery:
     def send(self, payloads: list[bytes]) -> None:
         if not payloads:
             return
-        self._wait_for_backlog(_MAX_IN_FLIGHT, None)
         key = RECEIPT_KEY + self._receipt.encode()
-        self._offsets |= self._connection.bus.publish(self._kind, [(key, p) for p in payloads])
-        self._sent += len(payloads)
+        usual_size = sum(map(len, payloads)) // len(payloads) + 1
+        step = min(_BYTES_A_CALL // usual_size + 1, _MESSAGES_A_CALL)
+        for start in range(0, len(payloads), step):
+            self._wait_for_backlog(step * _CALLS_IN_FLIGHT, None)
+            keyed = [(key, payload) for payload in payloads[start : start + step]]
+            self._offsets |= self._connection.bus.publish(self._kind, keyed)
+            self._sent += len(keyed)
 
     def wait(self, on_progress: Callable[[int], object] | None = None) -> Receipt:
         """Block until everything sent is applied."""
@@ -55,6 +66,7 @@ class Delivery:
                 on_progress(max(0, self._sent - backlog))
             if backlog <= limit:
                 return
+            self._while_waiting()
             if time.monotonic() > check_at:
                 check_at += 4 * _PATIENCE_SECONDS
                 if not self._connection.store.heartbeats.alive("consumer"):

@@ -10,20 +10,20 @@ The data folder holds a subfolder for each store, and three small files:
 import fcntl
 import shutil
 import signal
-import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from upwell.errors import UpwellError
+from upwell.tether import TetheredProcess
 
 DEMO_STORE = "demo"
 
@@ -43,41 +43,15 @@ _SERVER_OPTIONS = (
     *("--appendonly", "yes"),
     # With "everysec", Redis may answer before it writes while the disk is busy.
     *("--appendfsync", "always"),
+    # An import outgrows the file many times over, and each rewrite competes with it for a core.
+    *("--auto-aof-rewrite-min-size", "256mb"),
+    *("--rdbcompression", "no"),
     *("--logfile", _LOG),
 )
-
-# A subshell waits for the end of its input, which comes however the parent ends, and then signals
-# the process group. The shell itself becomes the command, so the child's id is the command's.
-_TETHER = 'exec 3<&0 </dev/null; (read _ <&3; kill -s {signal} 0) >/dev/null 2>&1 & exec "$@" 3<&-'
 
 
 class FolderInUseError(UpwellError):
     """Another process runs the private Redis of this data folder."""
-
-
-class TetheredProcess(subprocess.Popen[bytes]):
-    """A child that the terminal's Ctrl-C does not reach and that cannot outlive this process."""
-
-    def __init__(
-        self, command: Sequence[str], *, when_orphaned: signal.Signals, **options: Any
-    ) -> None:
-        tether = _TETHER.format(signal=when_orphaned.name.removeprefix("SIG"))
-        super().__init__(
-            ["/bin/sh", "-c", tether, "upwell-tether", *command],
-            stdin=subprocess.PIPE,
-            start_new_session=True,
-            **options,
-        )
-
-    def stop(self, patience_seconds: float) -> None:
-        """Asks the child to end, and kills it if it takes too long."""
-        self.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            self.wait(patience_seconds)
-        self.kill()
-        self.wait()
-        assert self.stdin is not None
-        self.stdin.close()
 
 
 @contextmanager

@@ -1,27 +1,17 @@
 """`upwell evaluate`."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from upwell.errors import UpwellError
 from upwell.files.options import ReadOptions
-from upwell_services.cli.common import Command
-from upwell_services.cli.transfer import RejectLog, file_flags
+from upwell_services.cli.common import FILE_TO_READ, Flag, progress_bar
+from upwell_services.cli.file_flags import file_flags
 
-if TYPE_CHECKING:
-    from rich.table import Table
-
-    from upwell.evaluation import Report
-
-_INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
 _OUTPUT = click.Path(dir_okay=False, writable=True, allow_dash=True, path_type=Path)
 _STDOUT = Path("-")
-_WIDTH = 100
 
 
 class _PlanOption(click.Option):
@@ -33,14 +23,14 @@ class _PlanOption(click.Option):
         return getattr(Plan, str(self.name))
 
 
-def _plan_flag(name: str, kind: type, text: str) -> Callable[[Command], Command]:
+def _plan_flag(name: str, kind: type, text: str) -> Flag:
     return click.option(name, cls=_PlanOption, type=kind, show_default=True, help=text)
 
 
 @click.command("evaluate")
-@click.argument("files", nargs=-1, required=True, type=_INPUT)
-@click.option("--items", multiple=True, type=_INPUT, help="A file of items. Repeatable.")
-@click.option("--users", multiple=True, type=_INPUT, help="A file of users. Repeatable.")
+@click.argument("files", nargs=-1, required=True, type=FILE_TO_READ)
+@click.option("--items", multiple=True, type=FILE_TO_READ, help="A file of items. Repeatable.")
+@click.option("--users", multiple=True, type=FILE_TO_READ, help="A file of users. Repeatable.")
 @click.option(
     "--strategy",
     "strategies",
@@ -78,10 +68,9 @@ def evaluate_command(
     The flags that describe files apply to the events; --encoding, --decimal, --list-separator and
     --time-zone also apply to items and users. If rows are rejected, the exit status is 1.
     """
-    from rich.console import Console
-    from rich.progress import Progress
-
     from upwell.evaluation import Plan, evaluate
+    from upwell_services.cli.evaluate_tables import show
+    from upwell_services.cli.rejects import RejectLog
 
     _check_outputs(json_file, html_file, [*files, *items, *users])
     conventions = ReadOptions(
@@ -92,8 +81,7 @@ def evaluate_command(
     )
     rejects = RejectLog()
     click.get_current_context().call_on_close(rejects.report)
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+    with progress_bar() as progress:
         task = progress.add_task("Reading", total=None)
         report = evaluate(
             files,
@@ -109,7 +97,7 @@ def evaluate_command(
             on_rejects=rejects.add,
         )
     if _STDOUT not in (json_file, html_file):
-        _show(report)
+        show(report)
     if json_file:
         _write(json_file, report.to_json())
     if html_file:
@@ -138,65 +126,3 @@ def _write(path: Path, text: str) -> None:
             click.echo(text, file)
     except OSError as error:
         raise UpwellError(f"Cannot write {path}: {error.strerror}") from None
-
-
-def _show(report: Report) -> None:
-    from rich.console import Console
-
-    from upwell.evaluation import wording
-
-    console = Console(markup=False, emoji=False, highlight=False)
-    console.width = min(console.width, _WIDTH) if console.is_terminal else _WIDTH
-    overall = report.overall
-    console.print(wording.scope(report), _overall_table(report), _group_table(report), sep="\n")
-    if report.ratings:
-        console.print(_rating_table(report))
-    if overall.branches:
-        shares = ", ".join(f"{name} {share:.1%}" for name, share in overall.branches.items())
-        console.print(f"Branches that served auto: {shares}.")
-    if overall.lift:
-        console.print(wording.verdict(overall.lift))
-    if report.log.rejected:
-        console.print(f"Rejected: {report.log.rejected:,}.")
-
-
-def _table(*headings: str) -> Table:
-    from rich import box
-    from rich.table import Column, Table
-
-    figures = (Column(heading, justify="right", overflow="fold") for heading in headings)
-    return Table(Column("Strategy", overflow="fold"), *figures, box=box.SIMPLE_HEAD, pad_edge=False)
-
-
-def _overall_table(report: Report) -> Table:
-    from upwell.evaluation.wording import interval, number
-
-    measures = (f"{name}@{report.plan.k} (95%)" for name in ("NDCG", "Hit rate", "MRR"))
-    table = _table(*measures, "Coverage", "Novelty")
-    for name, quality in report.overall.strategies.items():
-        estimates = (quality.ndcg, quality.hit_rate, quality.mrr)
-        cells = (f"{number(each.value)} {interval(each)}" for each in estimates)
-        table.add_row(name, *cells, f"{quality.coverage:.1%}", number(quality.novelty, 1))
-    return table
-
-
-def _rating_table(report: Report) -> Table:
-    table = _table("RMSE", "MAE", "Ratings")
-    for name, error in report.ratings.items():
-        table.add_row(name, f"{error.rmse:.3f}", f"{error.mae:.3f}", f"{error.ratings:,}")
-    return table
-
-
-def _group_table(report: Report) -> Table:
-    from upwell.evaluation.wording import interval, number, title
-
-    groups = {
-        f"{title(name)} ({group.questions:,})\nNDCG@{report.plan.k} (95%)": group
-        for name, group in report.groups.items()
-        if name != "all" and group.questions
-    }
-    table = _table(*groups)
-    for name in report.overall.strategies:
-        estimates = (group.strategies[name].ndcg for group in groups.values())
-        table.add_row(name, *(f"{number(each.value)} {interval(each)}" for each in estimates))
-    return table

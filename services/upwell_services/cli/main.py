@@ -5,19 +5,7 @@ from typing import Any
 import click
 
 from upwell.errors import UpwellError
-from upwell_services.cli.bridge import bridge_command
-from upwell_services.cli.doctor import doctor_command
-from upwell_services.cli.evaluate import evaluate_command
-from upwell_services.cli.recommend import recommend_command
-from upwell_services.cli.repair import (
-    backup_command,
-    dead_letters_command,
-    rebuild_command,
-    restore_command,
-)
-from upwell_services.cli.services import consumer_command, serve_command, worker_command
-from upwell_services.cli.stack import demo_command, up_command
-from upwell_services.cli.transfer import export_command, import_command
+from upwell_services.cli import bridge, doctor, evaluate, recommend, repair, services, transfer
 
 
 class _Group(click.Group):
@@ -32,11 +20,21 @@ class _Group(click.Group):
     "upwell",
     cls=_Group,
     commands=[
-        *(demo_command, up_command, consumer_command, worker_command, serve_command),
-        bridge_command,
-        *(import_command, export_command, recommend_command, evaluate_command),
-        *(dead_letters_command, rebuild_command, backup_command, restore_command),
-        doctor_command,
+        bridge.bridge_command,
+        doctor.doctor_command,
+        evaluate.evaluate_command,
+        recommend.recommend_command,
+        repair.backup_command,
+        repair.dead_letters_command,
+        repair.rebuild_command,
+        repair.restore_command,
+        services.consumer_command,
+        services.demo_command,
+        services.serve_command,
+        services.up_command,
+        services.worker_command,
+        transfer.export_command,
+        transfer.import_command,
     ],
 )
 @click.version_option(package_name="upwell")

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from upwell_services.cli.common import connection_flags
-from upwell_services.cli.transfer import progress_bar
+from upwell_services.cli.common import FILE_TO_WRITE, connection_flags, counted, progress_bar
 
 if TYPE_CHECKING:
     from upwell.mirror.mirror import Mirror
@@ -23,7 +22,7 @@ _OPTIONS = ("n", "category", "scenario", "strategy", "fields", "explain")
 @click.option(
     "--all",
     "file",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=FILE_TO_WRITE,
     help="Write every account's list to this .jsonl or .csv file.",
 )
 @click.option("--visitors", is_flag=True, help="With --all: visitors too.")
@@ -77,7 +76,7 @@ def _write_all(mirror: Mirror, query: Query, file: Path, visitors: bool) -> None
         users = audience(mirror.store, visitors=visitors)
         lists = lists_for(mirror, progress.track(users, description="Recommending"), query)
         write_lists(lists, _columns(mirror, query), file)
-    click.echo(f"Wrote {len(users):,} {'list' if len(users) == 1 else 'lists'} to {file}.")
+    click.echo(f"Wrote {counted(len(users), 'lists')} to {file}.")
 
 
 def _show(mirror: Mirror, query: Query) -> None:

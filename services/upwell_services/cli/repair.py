@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from upwell.errors import UpwellError
-from upwell_services.cli.common import connection_flags
+from upwell_services.cli.common import FILE_TO_READ, FILE_TO_WRITE, connection_flags
 
 
 @click.command("dead-letters")
@@ -14,24 +14,23 @@ from upwell_services.cli.common import connection_flags
 @connection_flags
 def dead_letters_command(replay: bool, **flags: Any) -> None:
     """Print the refused messages with their reasons, as JSON Lines."""
-
     from upwell.dead_letters import opened, revived
     from upwell.delivery import Delivery
     from upwell.settings import load_settings
-    from upwell_services.cli.session import session
+    from upwell_services.cli.session import consumer_for, session
 
     settings = load_settings(**flags)
-    with session(settings, consume=replay) as connection:
-        if not replay:
+    if not replay:
+        with session(settings) as connection:
             for letter in connection.bus.dead_letters():
                 click.echo(letter)
-            return
+        return
+    with consumer_for(settings) as check_consumer, session(settings) as connection:
         payloads, still_bad = revived(map(opened, connection.bus.dead_letters()), settings)
         rejected = 0
         for kind, own in payloads.items():
-            delivery = Delivery(connection, kind)
-            for start in range(0, len(own), 10_000):
-                delivery.send(own[start : start + 10_000])
+            delivery = Delivery(connection, kind, check_consumer)
+            delivery.send(own)
             rejected += delivery.wait().rejected
     click.echo(f"Replayed {sum(map(len, payloads.values())):,}. Still refused: {still_bad:,}.")
     if rejected:
@@ -60,7 +59,7 @@ def rebuild_command(**flags: Any) -> None:
 
 
 @click.command("backup")
-@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@click.argument("file", type=FILE_TO_WRITE)
 @connection_flags
 def backup_command(file: Path, **flags: Any) -> None:
     """Copy the namespace to FILE, while it runs."""
@@ -79,7 +78,7 @@ def backup_command(file: Path, **flags: Any) -> None:
 
 
 @click.command("restore")
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("file", type=FILE_TO_READ)
 @connection_flags
 def restore_command(file: Path, **flags: Any) -> None:
     """Load a backup into an empty namespace, on any Redis and either bus."""

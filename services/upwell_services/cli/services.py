@@ -1,7 +1,8 @@
-"""The commands that run one service each."""
+"""The commands that run the services, together or one each."""
 
 import contextlib
 import gc
+import math
 import sys
 import threading
 from typing import Any
@@ -9,6 +10,36 @@ from typing import Any
 import click
 
 from upwell_services.cli.common import connection_flags, listening_flags
+
+
+@click.command("up")
+@connection_flags
+@listening_flags
+def up_command(**flags: Any) -> None:
+    """Run the consumer, the worker and serving together, on your data."""
+    from upwell.running import stop_on_signals
+    from upwell.settings import load_settings
+    from upwell_services.cli.stack import running_stack
+
+    stop_on_signals(interrupt=True)
+    with running_stack(load_settings(**flags)) as stack:
+        stack.wait_until_ready()
+        click.echo(
+            f"Upwell is ready at {stack.url} (API pages: {stack.url}/docs). Ctrl-C stops it."
+        )
+        stack.watch(math.inf)
+
+
+@click.command("demo")
+@connection_flags
+@listening_flags
+def demo_command(**flags: Any) -> None:
+    """Run everything with a generated shop and live traffic, apart from your data."""
+    from upwell.running import stop_on_signals
+    from upwell_services.cli.demo import run_demo
+
+    stop_on_signals(interrupt=True)
+    run_demo(flags)
 
 
 @click.command("consumer")
@@ -82,12 +113,12 @@ def serve_command(**flags: Any) -> None:
     stop, settings = stop_on_signals(interrupt=True), load_settings(**flags)
     start_logging("serving")
     if settings.processes > 1:
-        from upwell_services.cli.supervisor import serve_with_several
+        from upwell_services.cli.stack import serve_with_several
 
-        return serve_with_several(settings)
-    sys.setswitchinterval(
-        0.001
-    )  # so that upkeep in other threads never holds up a request for long
+        serve_with_several(settings)
+        return
+    # So that upkeep in other threads never holds up a request for long.
+    sys.setswitchinterval(0.001)
     # Numba loads SciPy and its BLAS if it can: 35 MB that no serving kernel uses.
     sys.modules.setdefault("scipy", None)  # type: ignore[arg-type]
     from upwell.connection import connect_service
@@ -100,4 +131,3 @@ def serve_command(**flags: Any) -> None:
         with probes(settings.host, settings.port, shared=settings.shared_dir is not None):
             connection = stack.enter_context(connect_service(settings, stop))
         serve(connection)
-    return None

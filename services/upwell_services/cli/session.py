@@ -1,54 +1,62 @@
-"""A connection for a command that runs once, whether or not Upwell is up."""
+"""Redis and a consumer for a command that runs once, whether or not Upwell is up."""
 
-import contextlib
-import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
 
-from pydantic import SecretStr
-
-from upwell.connection import Connection, connect
 from upwell.embedded import find_private_redis, is_demo, private_redis
 from upwell.errors import UpwellError
-from upwell.learning.agreement import agree
 from upwell.settings import Settings
+from upwell_services.cli.children import Child, environment_of
+
+if TYPE_CHECKING:
+    from upwell.connection import Connection
+
+# It has nothing left to do, or the command has failed and must not wait for the compiler.
+_CONSUMER_STOP_SECONDS = 3.0
 
 
-@contextlib.contextmanager
-def session(
-    settings: Settings, *, consume: bool = False, create: bool = False
-) -> Iterator[Connection]:
-    """With no Redis to find, start the private one meanwhile, and with `consume` a consumer."""
-    with contextlib.ExitStack() as stack:
-        private = None if settings.redis_url else find_private_redis(settings.data_dir)
-        if private and (consume or create) and is_demo(private):
+@contextmanager
+def session(settings: Settings, *, create: bool = False) -> Iterator["Connection"]:
+    from upwell.connection import connect
+
+    with _redis_for(settings, create=create), connect(settings) as connection:
+        yield connection
+
+
+@contextmanager
+def consumer_for(settings: Settings) -> Iterator[Callable[[], None]]:
+    """Runs a consumer if Redis had to be started too. Yields a check that it has not ended.
+
+    In a thread, it would share one interpreter lock with the command that feeds it.
+    """
+    with _redis_for(settings, create=True) as is_own, ExitStack() as cleanup:
+        if is_own:
+            consumer = Child("consumer", environment_of(settings))
+            cleanup.callback(consumer.stop, _CONSUMER_STOP_SECONDS)
+            yield consumer.check
+        else:
+            yield lambda: None
+
+
+@contextmanager
+def _redis_for(settings: Settings, *, create: bool) -> Iterator[bool]:
+    """With no Redis to find, runs the private one meanwhile. Yields whether it does."""
+    folder = settings.data_dir
+    if settings.redis_url:
+        yield False
+    elif running := find_private_redis(folder):
+        if create and is_demo(running):
             raise UpwellError(
-                f"The demo is running in {settings.data_dir}, and keeps its data apart from yours."
+                f"The demo is running in {folder}, and keeps its data apart from yours."
                 " Stop it first, or give another --data-dir."
             )
-        if not settings.redis_url and not private:
-            if not (consume or create) and not settings.data_dir.exists():
-                raise UpwellError(
-                    f"There is no data folder {settings.data_dir}. Start `upwell up`, or give"
-                    " --data-dir or --redis-url."
-                )
-            url = stack.enter_context(private_redis(settings.data_dir))
-            settings = settings.model_copy(update={"redis_url": SecretStr(url)})
-            if consume:
-                stack.enter_context(_consumer(settings))
-        yield stack.enter_context(connect(settings))
-
-
-@contextlib.contextmanager
-def _consumer(settings: Settings) -> Iterator[None]:
-    from upwell_services.consumer.service import consume
-
-    stop = threading.Event()
-    with connect(settings) as connection:
-        agree(connection.store, settings)
-        thread = threading.Thread(target=consume, args=(connection, stop))
-        thread.start()
-        try:
-            yield
-        finally:
-            stop.set()
-            thread.join()
+        yield False
+    elif create or folder.exists():
+        with private_redis(folder):
+            yield True
+    else:
+        raise UpwellError(
+            f"There is no data folder {folder}. Start `upwell up`, or give"
+            " --data-dir or --redis-url."
+        )

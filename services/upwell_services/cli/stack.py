@@ -1,174 +1,104 @@
-"""`upwell up` and `upwell demo`. Imports wait for a command, so that `--help` is instant."""
+"""Runs several services on one machine, and keeps them running."""
 
-from __future__ import annotations
-
-import json
 import math
-import os
-import shlex
-import shutil
-import sysconfig
-from collections.abc import Iterable
-from contextlib import suppress
-from itertools import chain
-from typing import TYPE_CHECKING, Any
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from tempfile import TemporaryDirectory
 
-import click
+import httpx
+from pydantic import SecretStr
 
-from upwell.errors import UnavailableError
-from upwell_services.cli.common import connection_flags, listening_flags
-from upwell_services.serving.demo import DEMO_SCENARIO
+from upwell.embedded import find_private_redis, private_redis
+from upwell.errors import UpwellError
+from upwell.listening import listen
+from upwell.settings import Settings
+from upwell_services.cli.children import Child, environment_of
+from upwell_services.serving.access import check_exposure
 
-if TYPE_CHECKING:
-    from upwell.connection import Connection
-    from upwell.messages import Kind, Message
-    from upwell.settings import Settings
-    from upwell_services.cli.shop import Shop
-    from upwell_services.cli.supervisor import Stack
+# They stop in the reverse order: serving drains while the consumer still applies its writes.
+_SERVICES = ("consumer", "worker", "serve")
 
-DEMO_NAMESPACE = "upwell-demo"
-DEMO_REFRESH_SECONDS = 120.0
-DEMO_SWITCH_EXAMPLES = 2000  # learning the switch is most of the demo's work
-DEMO_EVENTS_PER_SECOND = 10
-
-# A shopper with no history. Sent last, so the shop is complete once serving knows them.
-_NEWCOMER = "newcomer"
-# Its type is unknown, so the dashboard has a dead letter to show.
-_MISTAKE = {"user_id": "shopper-1", "item_id": "sku-1", "type": "wishlist"}
+_POLL_SECONDS = 0.05
+_LOOPBACK_OF_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
-@click.command("up")
-@connection_flags
-@listening_flags
-def up_command(**flags: Any) -> None:
-    """Run the consumer, the worker and serving together, on your data."""
-    from upwell.settings import load_settings
-    from upwell_services.cli.supervisor import running_stack, until_interrupted
+class Stack:
+    """The running services. Crashes are noticed only in `check`, which the waiting methods call."""
 
-    with until_interrupted(), running_stack(load_settings(**flags)) as stack:
-        stack.wait_until_ready()
-        click.echo(
-            f"Upwell is ready at {stack.url} (API pages: {stack.url}/docs). Ctrl-C stops it."
-        )
-        stack.watch(math.inf)
+    def __init__(self, settings: Settings, children: list[Child], *, owns_redis: bool) -> None:
+        self.settings = settings
+        self._children = children
+        self._owns_redis = owns_redis
+        self._has_been_up = False
+        host = _LOOPBACK_OF_WILDCARD.get(settings.host, settings.host)
+        self.url = f"http://{f'[{host}]' if ':' in host else host}:{settings.port}"
+        keys = settings.read_keys
+        headers = {"Authorization": f"Bearer {keys[0].get_secret_value()}"} if keys else {}
+        self.http = httpx.Client(base_url=self.url, headers=headers, trust_env=False)
+
+    def answers(self, path: str) -> bool:
+        try:
+            return self.http.get(path).is_success
+        except httpx.TransportError:
+            return False
+
+    def wait_until_ready(self) -> None:
+        while not self.answers("/readyz"):
+            self.watch(_POLL_SECONDS)
+        self._has_been_up = True
+
+    def watch(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            self.check()
+            time.sleep(_POLL_SECONDS)
+
+    def check(self) -> None:
+        if self._owns_redis and not find_private_redis(self.settings.data_dir):
+            raise UpwellError(
+                f"The private Redis has stopped. Its log is under {self.settings.data_dir}, "
+                "where the next start will find the data."
+            )
+        for child in self._children:
+            if self._has_been_up:
+                child.keep_running()
+            else:
+                child.check()
 
 
-@click.command("demo")
-@connection_flags
-@listening_flags
-def demo_command(**flags: Any) -> None:
-    """Run everything with a generated shop and live traffic, apart from your data."""
-    from upwell.embedded import DEMO_STORE
-    from upwell_services.cli.supervisor import running_stack, until_interrupted
+@contextmanager
+def running_stack(settings: Settings, store: str = "redis") -> Iterator[Stack]:
+    """Starts everything, and stops it in order however the block ends."""
+    check_exposure(settings)
+    with ExitStack() as cleanup:
+        if owns_redis := settings.redis_url is None:
+            url = cleanup.enter_context(private_redis(settings.data_dir, store))
+            settings = settings.model_copy(update={"redis_url": SecretStr(url)})
+        yield cleanup.enter_context(_running(settings, _SERVICES, {}, owns_redis=owns_redis))
 
-    with until_interrupted(), running_stack(_demo_settings(flags), store=DEMO_STORE) as stack:
-        from upwell.connection import connect
-        from upwell_services.cli.shop import Shop
 
-        click.echo("Opening the demo shop. The first start takes longer: it compiles the kernels.")
-        shop = Shop()
-        with connect(stack.settings) as connection:
+def serve_with_several(settings: Settings) -> None:
+    """Runs until a signal. The kernel spreads connections over the processes."""
+    check_exposure(settings)
+    with TemporaryDirectory(prefix="upwell-", dir=settings.shared_dir) as folder:
+        sharing = {"UPWELL_PROCESSES": "1", "UPWELL_SHARED_DIR": folder}
+        with _running(settings, ["serve"] * settings.processes, sharing, owns_redis=False) as stack:
             stack.wait_until_ready()
-            if not stack.answers(f"/v1/users/{_NEWCOMER}"):
-                stack.watch_during(lambda: _seed(connection, shop))
-            click.echo(_invitation(stack, shop, flags))
-            _send_traffic(stack, connection, shop)
+            stack.watch(math.inf)
 
 
-def _demo_settings(flags: dict[str, Any]) -> Settings:
-    from upwell.settings import load_settings
-
-    variants = {"best-sellers": {"strategy": "popular"}, "personal": {}}
-    experiment = {"scenario": DEMO_SCENARIO, "variants": variants}
-    # The services read these for themselves.
-    os.environ["UPWELL_SCENARIOS"] = json.dumps({DEMO_SCENARIO: {}})
-    os.environ["UPWELL_EXPERIMENTS"] = json.dumps({"home-page": experiment})
-    os.environ["UPWELL_SWITCH_EXAMPLES"] = str(DEMO_SWITCH_EXAMPLES)
-    settings = load_settings(**flags)
-    changes: dict[str, object] = {"refresh_seconds": DEMO_REFRESH_SECONDS}
-    # On shared servers, a namespace from the environment or the file is that of the real data.
-    if (settings.redis_url or settings.kafka_bootstrap_servers) and not flags["namespace"]:
-        changes["namespace"] = DEMO_NAMESPACE
-    return settings.model_copy(update=changes)
-
-
-def _seed(connection: Connection, shop: Shop) -> None:
-    import orjson
-
-    from upwell.delivery import Delivery
-    from upwell.messages import now_ms
-
-    def deliver(kind: Kind, messages: Iterable[Message]) -> None:
-        delivery = Delivery(connection, kind)
-        delivery.send([orjson.dumps(message) for message in messages])
-        delivery.wait()
-
-    deliver("items", (product.listing for product in shop.products))
-    deliver("users", (shopper.profile for shopper in shop.shoppers))
-    deliver("events", shop.history(until_ms=now_ms()))
-    deliver("users", [{"user_id": _NEWCOMER, "attributes": {"country": "NL"}}])
-
-
-def _send_traffic(stack: Stack, connection: Connection, shop: Shop) -> None:
-    import httpx
-    import orjson
-
-    keys = stack.settings.read_keys
-    headers = {"Authorization": f"Bearer {keys[0].get_secret_value()}"} if keys else {}
-
-    def ask(query: Message) -> Message | None:
-        placement = (
-            {"scenario": DEMO_SCENARIO} if "user_id" in query else {"strategy": "cooccurrence"}
-        )
-        with suppress(httpx.HTTPError):
-            reply = http.post("/v1/recommendations", json=query | placement).raise_for_status()
-            return dict(reply.json())
-        return None
-
-    with httpx.Client(base_url=stack.url, headers=headers, trust_env=False) as http:
-        for event in chain([_MISTAKE], shop.traffic(ask)):
-            with suppress(UnavailableError):  # the services report an outage themselves
-                connection.bus.publish("events", [(event["user_id"].encode(), orjson.dumps(event))])
-            stack.watch(1 / DEMO_EVENTS_PER_SECOND)
-
-
-def _invitation(stack: Stack, shop: Shop, flags: dict[str, Any]) -> str:
-    shopper, product = shop.shoppers[0], shop.products[0]
-    has_keys = stack.settings.read_keys or stack.settings.write_keys
-    curl = "curl -H 'Authorization: Bearer YOUR_KEY'" if has_keys else "curl"
-    api = f"{stack.url}/v1"
-    event = f'{{"user_id": "{_NEWCOMER}", "item_id": "{product.item_id}", "type": "buy"}}'
-    return f"""
-The demo is ready.
-
-  Storefront  {stack.url}/shop
-  Dashboard   {stack.url}/dashboard
-  API pages   {stack.url}/docs
-
-{len(shop.products)} products and {len(shop.shoppers)} shoppers, who keep shopping. Ctrl-C stops it.
-One of their events is bad on purpose, to show a dead letter.
-
-What is popular, and the list of a shopper who is into {shopper.favourite.name}:
-  {curl} '{api}/trending?fields=title'
-  {curl} '{api}/users/{shopper.user_id}/recommendations?fields=title'
-  {_recommend_line(stack.settings, shopper.user_id, flags)}
-
-A newcomer buys {product.listing["title"]}, and their very next list follows suit:
-  {curl} '{api}/events?wait=true' -H 'Content-Type: application/json' -d '{event}'
-  {curl} '{api}/users/{_NEWCOMER}/recommendations?fields=title'
-"""
-
-
-def _recommend_line(settings: Settings, user_id: str, flags: dict[str, Any]) -> str:
-    """Repeats what another terminal needs to reach the same data."""
-    # `make demo` runs from a virtual environment that is not on PATH.
-    program = "upwell" if shutil.which("upwell") else f"{sysconfig.get_path('scripts')}/upwell"
-    words = [program, "recommend", user_id]
-    for name in ("data_dir", "kafka_bootstrap_servers"):
-        if flags[name]:
-            words += [f"--{name.replace('_', '-')}", flags[name]]
-    if flags["redis_url"]:
-        words += ["--redis-url", "YOUR_REDIS_URL"]  # it may hold a password
-    if flags["namespace"] or settings.namespace == DEMO_NAMESPACE:
-        words += ["--namespace", settings.namespace]
-    return shlex.join(words)
+@contextmanager
+def _running(
+    settings: Settings, services: Sequence[str], variables: dict[str, str], *, owns_redis: bool
+) -> Iterator[Stack]:
+    # Fails early, and keeps another program's answer from passing for our readiness.
+    listen(settings.host, settings.port).close()
+    with ExitStack() as cleanup:
+        children = []
+        for name in services:
+            children.append(child := Child(name, environment_of(settings) | variables))
+            cleanup.callback(child.stop)
+        stack = Stack(settings, children, owns_redis=owns_redis)
+        with stack.http:
+            yield stack
