@@ -59,17 +59,19 @@ def figures_of(folder, names, share=1.0, end_share=END):
     questions = system.questions(start, end, QUESTIONS)
 
     ranks, seconds, strays = defaultdict(list), defaultdict(list), []
+    silent = set(METHODS)
     for question in questions.tolist():
         system.learn_until(question)
         for name in names:
             with system.turn(K) as turn:
-                if name not in turn.scene.lacking:
-                    started = time.process_time()
-                    listed = strategies.rank(turn, name).items
-                    seconds[name].append(time.process_time() - started)
-                    ranks[name].append([*np.flatnonzero(listed == answers[question]), np.inf][0])
+                started = time.process_time()
+                ranked = strategies.rank(turn, name)
+                seconds[name].append(time.process_time() - started)
+            ranks[name].append([*np.flatnonzero(ranked.items == answers[question]), np.inf][0])
+            if ranked.branch == name:
+                silent.discard(name)
         strays.append(system.is_sheep())
-    gains = {name: ndcg(np.array(own) + 1) for name, own in ranks.items()}
+    gains = {name: ndcg(np.array(own) + 1) for name, own in ranks.items() if name not in silent}
     return {
         name: {
             "NDCG@10": float(own.mean()),

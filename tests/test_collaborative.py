@@ -243,6 +243,23 @@ def test_similarities_agree_with_their_definitions(name, rated):
     np.testing.assert_allclose(ours, plain.clip(0) * common / (common + 2), atol=1e-5)
 
 
+@pytest.mark.parametrize("count", [1, 3, 8, 20])
+def test_the_nearest_are_the_most_similar_and_of_equals_the_first(count):
+    dense = np.random.default_rng(0).choice([0, 0, 1, 1, -1], (30, 5))
+    rows, columns = dense.nonzero()
+    entries = (columns.astype(np.int32), dense[rows, columns].astype(np.float32))
+    matrix = Feedback(rows.searchsorted(range(31)), *entries, False)
+
+    def neighbours(count):
+        index = index_of(transposed(matrix, 5), 30, KnnSettings(neighbours=count))
+        starts, found, similarities = nearest(matrix, index)
+        return np.split(np.column_stack([found, similarities]), starts[1:-1])
+
+    for chosen, every in zip(neighbours(count), neighbours(30), strict=True):
+        expected = sorted(every.tolist(), key=lambda pair: -pair[1])[:count]
+        assert sorted(chosen.tolist()) == sorted(expected)
+
+
 @pytest.mark.parametrize("loss", [descent.SQUARED, descent.LOGISTIC, descent.PAIRWISE])
 @pytest.mark.parametrize(("two_way", "three_way"), [(0, 0), (1, 0), (1, 1)])
 def test_a_step_of_descent_follows_the_gradient(loss, two_way, three_way):

@@ -19,7 +19,7 @@ Only positive similarities count. An index is the arrays
 
 import numpy as np
 
-from upwell.arrays import Array, Arrays, Items, Scores, best, kernel, long_kernel
+from upwell.arrays import Array, Arrays, Items, Scores, kernel, long_kernel
 from upwell.methods.parts.feedback_matrix import Feedback
 from upwell.methods.settings import KnnSettings
 from upwell.signals.tally import Tally, tally, unless_empty
@@ -54,7 +54,7 @@ def index_of(columns: Feedback, row_count: int, settings: KnnSettings) -> Arrays
 
 
 def nearest(queries: Feedback, index: Arrays, are_its_rows: bool = False) -> Rows:
-    """For each query, its neighbours and their similarities, best first."""
+    """For each query, its neighbours and their similarities, in no order."""
     measure, shrinkage, width, _ = index["rule"]
     columns = (index["starts"], index["rows"], index["values"])
     return _nearest(
@@ -70,6 +70,25 @@ def votes(voters: Items, weights: Scores, rows: Rows) -> Tally | None:
 @kernel
 def _shared_bits(p: float, q: float) -> float:
     return float(p * np.log1p(q / p) + q * np.log1p(p / q)) / float(2 * np.log(2))
+
+
+@kernel
+def _cut_off(values: Scores, count: int) -> tuple[np.float32, int]:
+    """The `count` largest positive values are those above a floor, and so many that equal it.
+
+    Positive floats order as their bits do, so the floor is found a bit at a time, by counts that
+    vectorise. A sort or a partition here would take as long as the rest of the search.
+    """
+    bits, floor = values.view(np.int32), np.zeros(1, np.int32)
+    for place in range(30, -1, -1):
+        trial, reached = np.int32(floor[0] | 1 << place), np.int32(0)
+        for at in range(len(bits)):
+            reached = np.int32(reached + (bits[at] >= trial))
+        floor[0] = trial if reached >= count else floor[0]
+    above = 0
+    for at in range(len(bits)):
+        above += bits[at] > floor[0]
+    return floor.view(np.float32)[0], count - above if floor[0] else 0
 
 
 @long_kernel
@@ -89,7 +108,7 @@ def _nearest(
     met, likeness = np.empty(room, np.int32), np.empty(room, np.float32)
     sums = np.empty((room, 4), np.float32)  # over common entries: count, overlap, x^2, y^2
     found_starts = np.zeros(len(query_starts), np.int64)
-    found = np.empty((len(query_starts) - 1) * width, np.int32)
+    found = np.empty((len(query_starts) - 1) * width + 1, np.int32)
     similarities = np.empty(len(found), np.float32)
     for query in range(len(query_starts) - 1):
         first, last = query_starts[query], query_starts[query + 1]
@@ -101,24 +120,27 @@ def _nearest(
             column, x = query_columns[entry], query_values[entry]
             if column >= size:
                 continue
-            for at in range(starts[column], starts[column + 1]):
-                row, y = rows[at], values[at]
+            # Unsigned indices spare Numba's test for a negative one.
+            for at in range(np.uint64(starts[column]), np.uint64(starts[column + 1])):
+                row, y = np.uint32(rows[at]), values[at]
                 if slots[row] == 0:
                     met[held], slots[row] = row, held + 1
                     sums[held, 0] = sums[held, 1] = sums[held, 2] = sums[held, 3] = 0
                     held += 1
-                slot, overlap = slots[row] - 1, x * y
+                own, overlap = np.uint32(slots[row] - 1), x * y
                 if measure == _JACCARD:
                     overlap = 1.0 if overlap > 0 else 0.0
                 elif measure == _KL:
                     p, q = abs(x) / sizes, abs(y) / totals[row, 2]
                     overlap = _shared_bits(p, q) if overlap > 0 else 0.0
-                sums[slot, 0] += 1
-                sums[slot, 1] += overlap
-                sums[slot, 2] += x * x
-                sums[slot, 3] += y * y
+                sums[own, 0] += 1
+                sums[own, 1] += overlap
+                if measure == _PEARSON_OF_COMMON:
+                    sums[own, 2] += x * x
+                    sums[own, 3] += y * y
         for slot in range(held):
-            row, common, overlap, whole = met[slot], sums[slot, 0], sums[slot, 1], 1.0
+            row, whole = np.uint32(met[slot]), 1.0
+            common, overlap = sums[slot, 0], sums[slot, 1]
             if measure == _COSINE:
                 whole = np.sqrt(squares * totals[row, 3])
             elif measure == _PEARSON_OF_COMMON:
@@ -131,13 +153,14 @@ def _nearest(
                 whole = last - first + totals[row, 0] - common
             counts = whole > 1e-6 and not (are_its_rows and row == query)
             likeness[slot] = overlap / whole * common / (common + shrinkage) if counts else 0
-        end = found_starts[query]
-        for row in best(met[:held], likeness[:held], width):
-            found[end], similarities[end] = row, likeness[slots[row] - 1]
-            end += similarities[end] > 0
+        end, (floor, ties) = found_starts[query], _cut_off(likeness[:held], width)
+        for slot in range(held):
+            found[end], similarities[end] = met[slot], likeness[slot]
+            is_tie = likeness[slot] == floor
+            end += (likeness[slot] > floor) | (is_tie & (ties > 0))
+            ties -= is_tie
+            slots[met[slot]] = 0
         found_starts[query + 1] = end
-        for row in met[:held]:
-            slots[row] = 0
     return found_starts, found[: found_starts[-1]], similarities[: found_starts[-1]]
 
 
