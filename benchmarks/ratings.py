@@ -15,6 +15,7 @@ items that have at least five. BENCHMARK_DATA is as in `accuracy`.
 import time
 from itertools import product
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -27,6 +28,7 @@ from benchmarks.accuracy import FOLDER
 from upwell.learning.eventlog import EventLog
 from upwell.learning.taste import Weighting, acted_on
 from upwell.methods.parts.learner import Training
+from upwell.methods.settings import BlendPart
 from upwell.settings import Settings
 from upwell.signals.base import Person, Taste
 from upwell.signals.registry import model_module
@@ -34,18 +36,6 @@ from upwell.store.layout import RATE, RECORD
 
 SCALES = {"movietweetings": (0.0, 10.0), "ciaodvd": (1.0, 5.0)}
 TRAIN, VALIDATION, TEST = range(3)
-SINGLES = (
-    "bias",
-    "item-knn",
-    "user-knn",
-    "knn-fusion",
-    "biased-mf",
-    "svdpp",
-    "fm",
-    "tensor",
-    "rbm",
-)
-RANKERS = (*SINGLES, "svd", "bpr", "rating-blend")
 K = 10
 
 
@@ -222,10 +212,9 @@ def against_implicit(ratings):
     }
 
 
-def own_figures(ratings, name):
-    model, seconds = ratings.fitted(name)
-    errors = {"RMSE": ratings.rmse(model, TEST)} if hasattr(model, "predict") else {}
-    return errors | {"NDCG@10": ratings.our_ndcg(model, TEST), "whole fit, seconds": seconds}
+def every_rmse(ratings):
+    models = {n: ratings.fitted(n)[0] for n in ("knn-fusion", "rating-blend", *get_args(BlendPart))}
+    return {name: ratings.rmse(model, TEST) for name, model in models.items()}
 
 
 def measure(folder=FOLDER, logs=tuple(SCALES)) -> dict:
@@ -236,6 +225,6 @@ def measure(folder=FOLDER, logs=tuple(SCALES)) -> dict:
             races = {n: against_surprise(core if "knn" in n else whole, n) for n in PEERS}
             figures[log] = {
                 "side by side": races | {"bpr": against_implicit(whole)},
-                "every method": {name: own_figures(whole, name) for name in RANKERS},
+                "RMSE of every method": every_rmse(whole),
             }
     return figures

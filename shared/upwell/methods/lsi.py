@@ -1,4 +1,4 @@
-"""Latent semantic indexing: the truncated SVD of the items' TF-IDF matrix.
+"""Latent semantic indexing: the truncated SVD, by Lanczos, of the items' TF-IDF matrix.
 
 Items that share no word are alike if their words occur together elsewhere. Deerwester et al.,
 "Indexing by Latent Semantic Analysis" (1990).
@@ -13,11 +13,12 @@ from upwell.signals.base import TrainingData
 Model = Directions
 
 _TERMS = 50_000
+_TOLERANCE = 1e-2
 
 
 def fit(data: TrainingData, settings: Settings, previous: Arrays | None) -> Arrays | None:
+    from scipy.sparse.linalg import svds
     from sklearn.preprocessing import normalize  # type: ignore[import-untyped]
-    from sklearn.utils.extmath import randomized_svd  # type: ignore[import-untyped]
 
     terms = shared_terms(data.catalogue(), _TERMS)
     if terms is None or min(terms.counts.shape) < 3:
@@ -25,5 +26,5 @@ def fit(data: TrainingData, settings: Settings, previous: Arrays | None) -> Arra
     matrix = normalize(terms.counts.sqrt().multiply(terms.rarities))
     # With a factor for every term, nothing would be latent.
     factors = min(settings.methods.lsi.factors, max(2, min(matrix.shape) // 2))
-    left, strengths, _ = randomized_svd(matrix, factors, random_state=0)
+    left, strengths, _ = svds(matrix, factors, tol=_TOLERANCE, rng=0)
     return directions(terms.rows, left * strengths, data.item_count)
