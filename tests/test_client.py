@@ -279,8 +279,8 @@ def test_pauses_grow_and_honour_retry_after(monkeypatch):
     async def sleep(seconds):
         pauses.append(seconds)
 
-    monkeypatch.setattr("upwell.client.retrying.asyncio", SimpleNamespace(sleep=sleep))
-    monkeypatch.setattr("upwell.client.retrying.random", SimpleNamespace(uniform=max))
+    monkeypatch.setattr("asyncio.sleep", sleep)
+    monkeypatch.setattr("random.uniform", max)
     waits = iter(["", "", "7", "", "3600", ""])
 
     def server(_request):
@@ -291,6 +291,14 @@ def test_pauses_grow_and_honour_retry_after(monkeypatch):
             client.trending()
         assert not client.ready()
     assert pauses == [1, 2, 7 + 4, 5]
+
+
+@pytest.mark.parametrize("body", [b"<html>", b'["a proxy"]', b""])
+@pytest.mark.parametrize(("status", "problem"), [(200, "is not Upwell's"), (403, "403: Forbidden")])
+def test_another_servers_answer_is_an_error(status, problem, body):
+    answer = httpx.Response(status, content=body, headers={"content-type": "application/json"})
+    with mocked(lambda _: answer) as client, pytest.raises(UpwellError, match=problem):
+        client.trending()
 
 
 def test_background_failures_reach_the_caller_even_if_on_error_fails():
@@ -315,9 +323,6 @@ def test_the_clients_and_the_server_agree_on_names():
         assert own.keys() == servers.keys()
     for name in ("Options", "TrendingOptions", "Query"):
         own, servers = getattr(shapes, name).__annotations__, getattr(queries, name).model_fields
-        assert own.keys() == servers.keys()
-    for name in ("Reason", "ListedItem", "Recommendations", "Absence"):
-        own, servers = (getattr(module, name).__annotations__ for module in (shapes, queries))
         assert own.keys() == servers.keys()
 
 

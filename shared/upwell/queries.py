@@ -1,7 +1,7 @@
 """What a list can be asked for, and the answer."""
 
 import re
-from typing import Annotated, Any, ClassVar, Literal, NotRequired, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -13,7 +13,6 @@ from pydantic import (
     WithJsonSchema,
 )
 from pydantic_core import from_json
-from typing_extensions import TypedDict
 
 from upwell.conditions import Condition, Group, Test, all_of, parsed
 from upwell.messages import Id, OptionalId, Scalar, first_problem
@@ -152,40 +151,6 @@ class WhyNot(Query):
     )
 
     item_id: Id
-
-
-class Reason(TypedDict):
-    """A signal's share in an item's score, with the user's items behind it; or a rule."""
-
-    signal: NotRequired[str]
-    share: NotRequired[float]
-    because: NotRequired[list[str]]
-    rule: NotRequired[str]
-
-
-class ListedItem(TypedDict):
-    item_id: str
-    score: float
-    shelf: NotRequired[str]
-    reasons: NotRequired[list[Reason]]
-
-
-class Recommendations(TypedDict):
-    recommendation_id: str
-    strategy: str
-    next_cursor: str | None
-    items: list[ListedItem]
-    degraded: NotRequired[bool]  # Redis did not answer, so this is from what the process last knew
-    experiment: NotRequired[str]
-    variant: NotRequired[str]
-
-
-class Absence(TypedDict):
-    item_id: str
-    listed: bool
-    reason: str
-    detail: str
-    rank: int | None
 
 
 def overlaid(under: Scenario, over: Model) -> Model:

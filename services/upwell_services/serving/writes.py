@@ -4,16 +4,15 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Sequence
-from typing import NotRequired
 
 from pydantic_core import from_json, to_json
-from typing_extensions import TypedDict
 
 from upwell.bus.base import Offsets
 from upwell.connection import Connection
 from upwell.errors import ForbiddenError, InvalidInputError, OverloadedError, UnavailableError
 from upwell.learning.accounts import merge_obstacle
 from upwell.messages import ID_FIELDS, KINDS, SHAPES, Kind, MessageParser, owner_of
+from upwell.replies import Accepted
 from upwell.store.logs import is_account
 from upwell_services.serving.batcher import Batcher
 
@@ -21,12 +20,6 @@ MAX_BATCH_LENGTH = 10_000
 _INLINE_BYTES = 64 * 1024  # a larger body is validated off the event loop
 
 Keyed = list[tuple[bytes, bytes]]
-
-
-class Accepted(TypedDict):
-    accepted: int
-    applied: bool
-    ignored_fields: NotRequired[list[str]]  # so that a misspelt one is noticed
 
 
 class Writes:

@@ -3,8 +3,9 @@
 from upwell.client.asynchronous import AsyncClient
 from upwell.client.blocking import Client
 from upwell.client.failures import DeliveryError, RefusedError, Undelivered
-from upwell.client.shapes import Event, Item, Options, Query, Recommendations, User
+from upwell.client.shapes import Event, Item, Options, Query, User
 from upwell.errors import InvalidInputError, UnavailableError, UpwellError
+from upwell.replies import Recommendations
 
 __all__ = [
     "AsyncClient",

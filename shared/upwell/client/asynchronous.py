@@ -9,20 +9,12 @@ from upwell.client.failures import DeliveryError, RefusedError, Undelivered
 from upwell.client.http import Http, as_body, segment
 from upwell.client.sending import Sender
 from upwell.client.shapes import (
-    Absence,
-    Accepted,
     Event,
-    Experiments,
     Id,
-    Interests,
     Item,
     Options,
     Query,
-    Ratings,
-    Recommendations,
     Scalar,
-    Scenarios,
-    Strategies,
     TrendingOptions,
     User,
     UserExport,
@@ -30,6 +22,16 @@ from upwell.client.shapes import (
 from upwell.client.stamping import Messages, sealed
 from upwell.errors import UnavailableError, UpwellError
 from upwell.messages import Kind
+from upwell.replies import (
+    Absence,
+    Accepted,
+    Experiments,
+    Interests,
+    Ratings,
+    Recommendations,
+    Scenarios,
+    Strategies,
+)
 
 Arguments = ParamSpec("Arguments")
 
@@ -50,7 +52,7 @@ class AsyncClient(Config):
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def track(self, events: Event | Iterable[Event]) -> None:
+    async def track(self, events: Event | Iterable[Event], /) -> None:
         """Queue events for the background; waits only while the buffer is full.
 
         Once they are queued, raises DeliveryError for any that have failed so far, unless
@@ -78,15 +80,17 @@ class AsyncClient(Config):
             await self._http.close()
         self._buffer.raise_undelivered()
 
-    async def send_events(self, events: Event | Iterable[Event], *, wait: bool = False) -> Accepted:
+    async def send_events(
+        self, events: Event | Iterable[Event], /, *, wait: bool = False
+    ) -> Accepted:
         """Send now. With `wait`, return once every list reflects them."""
         return await self._send("events", events, wait)
 
-    async def send_items(self, items: Item | Iterable[Item], *, wait: bool = False) -> Accepted:
+    async def send_items(self, items: Item | Iterable[Item], /, *, wait: bool = False) -> Accepted:
         """Declare or change items. Fields left out stay as they are; None clears one."""
         return await self._send("items", items, wait)
 
-    async def send_users(self, users: User | Iterable[User], *, wait: bool = False) -> Accepted:
+    async def send_users(self, users: User | Iterable[User], /, *, wait: bool = False) -> Accepted:
         """Declare or change users. Fields left out stay as they are; None clears one."""
         return await self._send("users", users, wait)
 

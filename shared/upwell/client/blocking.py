@@ -4,18 +4,20 @@ import asyncio
 import functools
 import os
 import threading
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from dataclasses import fields
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from upwell.client.asynchronous import AsyncClient
 from upwell.client.config import Config
-from upwell.client.shapes import Accepted, Event, Item, Recommendations, User
+from upwell.client.stamping import one_or_many
 from upwell.errors import UpwellError
+from upwell.replies import Recommendations
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+Messages = TypeVar("Messages")
 
 
 class _Background:
@@ -51,6 +53,20 @@ def _blocking(
     return call
 
 
+def _sending(
+    method: Callable[Concatenate[AsyncClient, Messages, Arguments], Coroutine[Any, Any, Result]],
+) -> Callable[Concatenate["Client", Messages, Arguments], Result]:
+    @functools.wraps(method)
+    def call(
+        self: "Client", messages: Any, /, *given: Arguments.args, **named: Arguments.kwargs
+    ) -> Result:
+        # Read on the caller's thread, which a database cursor may insist on.
+        copies: Any = [dict(each) for each in one_or_many(messages)]
+        return self._run(lambda client: method(client, copies, *given, **named))
+
+    return call
+
+
 class Client(Config):
     """Safe to share between threads. Close it, or use `with`, so that tracked events are sent."""
 
@@ -67,6 +83,10 @@ class Client(Config):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    track = _sending(AsyncClient.track)
+    send_events = _sending(AsyncClient.send_events)
+    send_items = _sending(AsyncClient.send_items)
+    send_users = _sending(AsyncClient.send_users)
     flush = _blocking(AsyncClient.flush)
     delete_item = _blocking(AsyncClient.delete_item)
     delete_user = _blocking(AsyncClient.delete_user)
@@ -86,26 +106,6 @@ class Client(Config):
     experiments = _blocking(AsyncClient.experiments)
     healthy = _blocking(AsyncClient.healthy)
     ready = _blocking(AsyncClient.ready)
-
-    def track(self, events: Event | Iterable[Event]) -> None:
-        """Queue events for the background; see `AsyncClient.track`."""
-        copies = _copied(events)
-        self._run(lambda client: client.track(copies))
-
-    def send_events(self, events: Event | Iterable[Event], *, wait: bool = False) -> Accepted:
-        """Send now. With `wait`, return once every list reflects them."""
-        copies = _copied(events)
-        return self._run(lambda client: client.send_events(copies, wait=wait))
-
-    def send_items(self, items: Item | Iterable[Item], *, wait: bool = False) -> Accepted:
-        """Declare or change items. Fields left out stay as they are; None clears one."""
-        copies = _copied(items)
-        return self._run(lambda client: client.send_items(copies, wait=wait))
-
-    def send_users(self, users: User | Iterable[User], *, wait: bool = False) -> Accepted:
-        """Declare or change users. Fields left out stay as they are; None clears one."""
-        copies = _copied(users)
-        return self._run(lambda client: client.send_users(copies, wait=wait))
 
     def pages(
         self,
@@ -142,8 +142,3 @@ class Client(Config):
             background = self._backgrounds[process]
             future = background.start(lambda: call(background.client))
         return future.result()
-
-
-def _copied(messages: Any) -> list[Any]:
-    """Reads an iterable on the caller's thread, which a database cursor may insist on."""
-    return [dict(each) for each in ([messages] if isinstance(messages, Mapping) else messages)]

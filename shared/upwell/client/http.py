@@ -13,6 +13,7 @@ from upwell.client.failures import BusyError, RefusedError
 from upwell.client.retrying import retried
 from upwell.client.shapes import Id
 from upwell.errors import InvalidInputError, UnavailableError, UpwellError
+from upwell.messages import Message
 
 _BUSY = frozenset({429, 502, 503, 504})
 _STRUCTURED = frozenset({"filter", "boost", "bury", "pin", "promote", "max_per"})
@@ -49,12 +50,12 @@ class Http:
     ) -> Any:
         config, method = self._config, "GET" if body is None else "POST"
         attempt = partial(self.once, method, path, config.read_key, options, body)
-        return _content(await retried(attempt, config.read_retries, config.backoff))
+        return _reply(await retried(attempt, config.read_retries, config.backoff))
 
     async def write(self, path: str, body: bytes, *, wait: bool) -> Any:
         config, options = self._config, {"wait": wait or None}
         attempt = partial(self.once, "POST", path, config.write_key, options, body)
-        return _content(await retried(attempt, config.write_retries, config.backoff))
+        return _reply(await retried(attempt, config.write_retries, config.backoff))
 
     async def once(
         self,
@@ -83,16 +84,23 @@ class Http:
         await self._client.aclose()
 
 
-def _is_json(response: httpx.Response) -> bool:
-    return bool(response.headers.get("content-type", "").startswith("application/json"))
+def _content(response: httpx.Response) -> Message:
+    """Empty if it is not a JSON object, and so is a proxy's and not Upwell's."""
+    try:
+        content = orjson.loads(response.content)
+    except orjson.JSONDecodeError:
+        return {}
+    return content if isinstance(content, dict) else {}
 
 
-def _content(response: httpx.Response) -> Any:
-    return orjson.loads(response.content) if _is_json(response) else response.text
+def _reply(response: httpx.Response) -> Message:
+    if content := _content(response):
+        return content
+    raise UpwellError(f"The answer from {response.url.path} is not Upwell's. Check the URL.")
 
 
 def _failure(response: httpx.Response) -> UpwellError:
-    problem = response.json() if _is_json(response) else {}  # a proxy's errors are not Upwell's
+    problem = _content(response)
     status, detail = response.status_code, problem.get("detail", response.reason_phrase)
     if status in _BUSY:
         seconds = response.headers.get("retry-after", "")

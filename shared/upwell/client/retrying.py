@@ -1,9 +1,9 @@
 """Trying again, which the stamps on every write make safe."""
 
-import asyncio
-import random
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
+
+import tenacity
 
 from upwell.client.failures import BusyError
 from upwell.errors import UnavailableError
@@ -15,13 +15,16 @@ Result = TypeVar("Result")
 
 
 async def retried(attempt: Callable[[], Awaitable[Result]], retries: int, backoff: float) -> Result:
-    for _ in range(retries):
-        try:
-            return await attempt()
-        except UnavailableError as error:
-            asked = error.retry_after if isinstance(error, BusyError) else 0
-            if asked > _LONGEST_RETRY_AFTER:
-                raise
-        await asyncio.sleep(asked + backoff * random.uniform(0.5, 1))
-        backoff = min(2 * backoff, _LONGEST_BACKOFF)
-    return await attempt()
+    fixed_half = tenacity.wait_exponential(backoff / 2, _LONGEST_BACKOFF / 2)
+    random_half = tenacity.wait_random_exponential(backoff / 2, _LONGEST_BACKOFF / 2)
+    return await tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception_type(UnavailableError),
+        stop=lambda tried: tried.attempt_number > retries or _asked(tried) > _LONGEST_RETRY_AFTER,
+        wait=lambda tried: _asked(tried) + fixed_half(tried) + random_half(tried),
+        reraise=True,
+    )(attempt)
+
+
+def _asked(tried: tenacity.RetryCallState) -> float:
+    error = tried.outcome and tried.outcome.exception()
+    return error.retry_after if isinstance(error, BusyError) else 0

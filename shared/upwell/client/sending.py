@@ -9,9 +9,9 @@ from upwell.client.config import Config
 from upwell.client.failures import RefusedError, Undelivered
 from upwell.client.http import Http
 from upwell.client.retrying import retried
-from upwell.client.shapes import Accepted
 from upwell.client.stamping import Sealed
 from upwell.messages import Kind
+from upwell.replies import Accepted
 
 if TYPE_CHECKING:
     from upwell.client.kafka import Topics

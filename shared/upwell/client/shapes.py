@@ -1,4 +1,7 @@
-"""Messages, options and replies as a caller sees them, before the server normalises anything."""
+"""Messages and options as a caller writes them.
+
+The server's own types are those after validation, where an id is text and a time is a number.
+"""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -11,7 +14,6 @@ Duration = str | float  # such as "24h", or seconds
 Scalar = str | float | bool | None
 Attributes = Mapping[str, Scalar | Sequence[Scalar]]
 Filter = Mapping[str, Any]
-Json = dict[str, Any]
 
 
 class Event(TypedDict, total=False):
@@ -105,98 +107,8 @@ class Query(TrendingOptions, total=False):
     context: Mapping[str, Scalar] | None
 
 
-class Reason(TypedDict, total=False):
-    """A signal's share in an item's score, with the user's items behind it; or a rule."""
-
-    signal: str
-    share: float
-    because: list[str]
-    rule: str
-
-
-class ListedItem(TypedDict):
-    """Also holds the `fields` that were asked for."""
-
-    item_id: str
-    score: float
-    shelf: NotRequired[str]
-    reasons: NotRequired[list[Reason]]
-
-
-class Recommendations(TypedDict):
-    recommendation_id: str
-    strategy: str
-    next_cursor: str | None
-    items: list[ListedItem]
-    degraded: NotRequired[bool]
-    experiment: NotRequired[str]
-    variant: NotRequired[str]
-
-
-class Absence(TypedDict):
-    item_id: str
-    listed: bool
-    reason: str
-    detail: str
-    rank: int | None
-
-
-class Rating(TypedDict):
-    item_id: str
-    rating: float
-
-
-class Ratings(TypedDict):
-    strategy: str
-    scale: list[float]  # the lowest rating and the highest
-    ratings: list[Rating]
-
-
-class Interest(TypedDict):
-    value: str | float
-    score: float
-    new: bool
-
-
-class Interests(TypedDict):
-    field: str
-    values: list[Interest]
-
-
 class UserExport(TypedDict):
     user_id: str
     profile: User | None
     merged_visitors: list[str]
     events: list[Event]
-
-
-class Scenarios(TypedDict):
-    scenarios: list[str]
-    reload_error: str | None
-
-
-class Experiment(TypedDict):
-    name: str
-    scenario: str | None
-    variants: list[Json]
-
-
-class Experiments(TypedDict):
-    experiments: list[Experiment]
-
-
-class Accepted(TypedDict):
-    accepted: int
-    applied: bool
-    ignored_fields: NotRequired[list[str]]
-
-
-class Strategy(TypedDict):
-    name: str
-    ready: bool
-    ndcg: NotRequired[float]
-
-
-class Strategies(TypedDict):
-    strategies: list[Strategy]
-    switch: Json

@@ -33,9 +33,13 @@ class Sealed(NamedTuple):
         return Undelivered(orjson.loads(self.payload), error)
 
 
+def one_or_many(messages: Messages) -> Iterable[Mapping[str, Any]]:
+    return [messages] if isinstance(messages, Mapping) else messages
+
+
 def sealed(kind: Kind, messages: Messages, invalid: list[Undelivered]) -> Iterator[Sealed]:
     """Those of a valid shape; the others join `invalid`. Only the server knows the event types."""
-    for message in [messages] if isinstance(messages, Mapping) else messages:
+    for message in one_or_many(messages):
         try:
             yield _seal(kind, _stamped(kind, dict(message)))
         except InvalidInputError as error:

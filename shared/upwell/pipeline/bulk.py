@@ -6,7 +6,8 @@ from itertools import islice
 from upwell.documents import current, is_live
 from upwell.mirror.mirror import Mirror
 from upwell.pipeline.recommender import recommend
-from upwell.queries import Query, Recommendations
+from upwell.queries import Query
+from upwell.replies import Recommendations
 from upwell.store.logs import is_account
 from upwell.store.store import Store
 

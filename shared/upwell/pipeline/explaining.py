@@ -8,7 +8,8 @@ from upwell.arrays import Array, Items
 from upwell.pipeline.asking import Ask
 from upwell.pipeline.page import Entry, Page
 from upwell.pipeline.subject import RECENT
-from upwell.queries import MAX_LIST_LENGTH, Absence, Reason
+from upwell.queries import MAX_LIST_LENGTH
+from upwell.replies import Absence, Reason
 from upwell.signals.cooccurrence import DEPTH
 
 _IMPERSONAL = ("trending", "popular", "hot", "segment", "interests", "window")

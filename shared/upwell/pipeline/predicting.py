@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
-from typing_extensions import TypedDict
 
 from upwell.conditions import field_name
 from upwell.errors import InvalidInputError
@@ -16,6 +15,7 @@ from upwell.pipeline.asking import Ask
 from upwell.pipeline.page import Page
 from upwell.pipeline.subject import LONG
 from upwell.queries import MAX_LIST_LENGTH, Query
+from upwell.replies import Interest, Interests, Rating, Ratings
 from upwell.signals.base import Person, Rater
 
 _LISTED = 50  # recommended items whose values count as interests
@@ -32,33 +32,11 @@ class RatingsQuery(BaseModel):
     strategy: str = "rating-blend"
 
 
-class Rating(TypedDict):
-    item_id: str
-    rating: float
-
-
-class Ratings(TypedDict):
-    strategy: str
-    scale: tuple[float, float]
-    ratings: list[Rating]
-
-
 class InterestOptions(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     field: str = Field(description="`categories`, `tags`, or an attribute such as `brand`.")
     n: int = Field(default=10, ge=1, le=MAX_LIST_LENGTH, description="How many values.")
-
-
-class Interest(TypedDict):
-    value: str | float
-    score: float
-    new: bool  # none of the user's latest items has it
-
-
-class Interests(TypedDict):
-    field: str
-    values: list[Interest]
 
 
 def ratings(query: RatingsQuery, mirror: Mirror) -> Ratings:

@@ -1,7 +1,7 @@
 """The routes that operators and their tools call."""
 
 import asyncio
-from typing import Any, NotRequired
+from typing import Any
 
 from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
@@ -12,6 +12,7 @@ from upwell.metrics.prometheus import exposition
 from upwell.mirror.mirror import Mirror
 from upwell.pipeline import strategies
 from upwell.queries import validated
+from upwell.replies import Strategies, Strategy
 from upwell.settings import Experiment
 from upwell.store.metrics import KEPT_MINUTES, last_minutes
 from upwell_services.serving.http import Document, Reply, Request
@@ -22,17 +23,6 @@ routes = Routes()
 
 class Status(TypedDict):
     status: str
-
-
-class Strategy(TypedDict):
-    name: str
-    ready: bool
-    ndcg: NotRequired[float]  # at 10, on the traffic that the last refresh held back
-
-
-class Strategies(TypedDict):
-    strategies: list[Strategy]
-    switch: dict[str, Any]
 
 
 class Span(BaseModel, extra="forbid"):

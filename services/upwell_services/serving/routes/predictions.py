@@ -3,8 +3,9 @@
 from functools import partial
 
 from upwell.pipeline import predicting
-from upwell.pipeline.predicting import InterestOptions, Interests, Ratings, RatingsQuery
+from upwell.pipeline.predicting import InterestOptions, RatingsQuery
 from upwell.queries import validated
+from upwell.replies import Interests, Ratings
 from upwell_services.serving.http import Reply, Request
 from upwell_services.serving.routes.base import Backend, Routes, body_of
 

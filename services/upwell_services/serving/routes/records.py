@@ -13,9 +13,9 @@ from upwell.export import everything_on
 from upwell.messages import Event, Id, Item, Kind, Message, User, with_readable_times
 from upwell.mirror.mirror import Mirror
 from upwell.queries import validated
+from upwell.replies import Accepted
 from upwell_services.serving.http import Reply, Request
 from upwell_services.serving.routes.base import OBJECT, Backend, Routes
-from upwell_services.serving.writes import Accepted
 
 
 class WriteOptions(BaseModel, extra="forbid"):
