@@ -312,6 +312,16 @@ def test_items():
     ]
 
 
+def test_a_sheets_total_does_not_become_an_item():
+    assert read("items", "sku,price\ntotal,2\nb,3\nTotal,5\n") == (
+        [
+            {"item_id": "total", "attributes": {"price": 2}},
+            {"item_id": "b", "attributes": {"price": 3}},
+        ],
+        ["a.csv, line 4: the last row looks like a total; if it is not, move it up"],
+    )
+
+
 def test_json_lines_keep_their_types_and_nulls():
     messages, rejects = read(
         "items",

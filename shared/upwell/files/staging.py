@@ -18,6 +18,7 @@ from upwell.settings import Settings
 CREATE_STAGED = (
     "CREATE TABLE staged (file INT, line BIGINT, moment BIGINT, payload VARCHAR, problem VARCHAR)"
 )
+_SUM_LABELS = "('total', 'totals', 'grand total')"
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,9 @@ def stage(file: int, table: Table, kind: Kind, options: ReadOptions, settings: S
     if kind == "events":
         events.join_date_and_time(matched)
     read = {field: _read(field, matched, options) for field in matched.fields}
+    problem = _problem(kind, matched, read)
     named = ", ".join(f"{value.sql} AS f_{field}" for field, value in read.items())
-    rows = f"(SELECT *, {_problem(matched, read)} AS problem FROM (SELECT *, {named} FROM source))"
+    rows = f"(SELECT *, {problem} AS problem FROM (SELECT *, {named} FROM source))"
     if follows.holds_pairs(matched):
         follows.stage_pairs(file, matched, rows)
     else:
@@ -74,9 +76,15 @@ def _read(field: str, matched: Matched, options: ReadOptions) -> Value:
     return values.as_id(table, column)
 
 
-def _problem(matched: Matched, read: dict[str, Value]) -> str:
+def _problem(kind: Kind, matched: Matched, read: dict[str, Value]) -> str:
     """The first cell that is filled and yet gave no value."""
     cases = []
+    # A sheet's sum would become an item or a user. As an event, it lacks an id and is rejected.
+    if kind != "events" and (name := matched.fields[ID_FIELDS[kind]]).form == "cell":
+        cases.append(
+            f"WHEN lower({name.text}) IN {_SUM_LABELS} AND line = (SELECT max(line) FROM source) "
+            "THEN 'the last row looks like a total; if it is not, move it up'"
+        )
     for field, value in read.items():
         if value.expected:
             column = matched.fields[field]
