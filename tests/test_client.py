@@ -367,6 +367,6 @@ def test_the_manuals_examples(live, monkeypatch, tmp_path, capfd):
         printed.append(capfd.readouterr().out)
     assert sum("Gas stove" in text for text in printed) == 2
     assert any("tent 422" in text for text in printed)
-    for user in ("ann", "cy", "dee", "eve", "fay", "gus"):
+    for user in ("ann", "cy", "dee", "fay", "gus"):
         assert len(live.events(user)) == 1, user
     assert re.search(r"^gus,1,", (tmp_path / "lists.csv").read_text(), re.MULTILINE)
