@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
+import numpy as np
 import orjson
 
 from upwell.documents import current, is_live
@@ -55,16 +56,20 @@ def events_of(
     types = [*layout.BUILT_IN_TYPES, *configured_types]
     records = layout.unpack(history.log, layout.RECORD)
     columns = records[["time", "position", "item", "value", "type", "flags"]].tolist()
-    for time, position, item, value, code, flags in columns:
+    # All at once: one by one, writing the times is most of this function's work.
+    written = np.datetime_as_string(records["time"].astype("datetime64[ms]"), timezone="UTC")
+    for (time, position, item, value, code, flags), moment in zip(
+        columns, written.tolist(), strict=True
+    ):
         owner = "user_id"
         if flags & layout.BY_VISITOR:
             owner = "anonymous_id" if flags & layout.BY_ANONYMOUS_ID else "session_id"
         event: Message = {owner: history.user, "item_id": items[item], "type": types[code]}
-        event["timestamp"] = time
+        event["timestamp"] = moment
         if not math.isnan(value):
             event["value"] = value
         if flags & layout.NAMELESS:
             event["event_id"] = nameless_event_id(time, position)
         if flags & layout.NOTED:
             event |= orjson.loads(next(notes))
-        yield with_readable_times(event)
+        yield event

@@ -61,9 +61,10 @@ def as_time(table: Table, column: Column, options: ReadOptions) -> Value:
         return f"epoch_ms({parsed})" if "%z" in layouts[0].lower() else local(parsed)
 
     def dated(written: str, dates: list[str]) -> str:
-        layouts = [date + clock for date in dates for clock in _CLOCKS]
         offset = f"regexp_replace({written}, ' ?(Z|UTC|GMT)$', '+00')"
         offset = rf"regexp_replace({offset}, ' ([+-][\d:]+)$', '\1')"
+        layouts = [date + clock for date in dates for clock in _CLOCKS]
+        layouts = _likeliest_first(table, written, layouts)
         with_offset = spelled(offset, [layout + "%z" for layout in layouts])
         return f"if({zoned}, {with_offset}, {spelled(written, layouts)})"
 
@@ -95,6 +96,17 @@ def time_as_json(milliseconds: str) -> str:
     number = f"{milliseconds}::VARCHAR"
     early = f"""if({milliseconds} IS NULL, NULL, coalesce({written}, '"out of range"'))"""
     return f"if({milliseconds} > {_LAST_EPOCH_SECOND}, {number}, {early})"
+
+
+def _likeliest_first(table: Table, written: str, layouts: list[str]) -> list[str]:
+    """Each layout that fails costs more than all else in a row, so a few rows set the order."""
+    counts = ", ".join(f"count(try_strptime(local, {literal(layout)}))" for layout in layouts)
+    local = rf"regexp_replace({written}, '(:\d\d(\.\d+)?){_ZONE}$', '\1')"
+    (found,) = table.database.execute(
+        f"SELECT {counts} FROM (SELECT {local} AS local FROM (FROM source LIMIT 100))"
+    ).fetchall()
+    hits = dict(zip(layouts, found, strict=True))
+    return sorted(layouts, key=lambda layout: -hits[layout])
 
 
 def _with_seconds(text: str) -> str:
