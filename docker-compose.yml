@@ -1,10 +1,4 @@
-# Kafka, Redis and the three services on one machine:
-#
-#   export UPWELL_READ_KEYS=$(openssl rand -hex 16) UPWELL_WRITE_KEYS=$(openssl rand -hex 16)
-#   docker compose up --build --wait
-#
-# The API is then on 127.0.0.1:8080, Kafka on 127.0.0.1:9092 and Redis on 127.0.0.1:6379.
-# docs/deploy.md describes the profiles `prometheus` and `grafana`.
+# Kafka, Redis and the services on one machine. docs/deploy.md gives the keys, ports and profiles.
 name: upwell
 
 x-environment: &environment
@@ -21,6 +15,9 @@ x-service: &service
   build:
     context: .
     dockerfile: deploy/Dockerfile
+  working_dir: /etc/upwell
+  volumes:
+    - ./deploy/compose:/etc/upwell:ro # a folder, so that an edit shows without a restart
   init: true
   restart: unless-stopped
   stop_grace_period: 30s
@@ -91,6 +88,11 @@ services:
   worker:
     <<: *background-service
     command: worker
+
+  bridge:
+    <<: *background-service
+    profiles: [bridge]
+    command: bridge
 
   serving:
     <<: *service

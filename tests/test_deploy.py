@@ -146,17 +146,29 @@ def stack(tmp_path_factory):
         )
 
 
-def test_composes_profiles_add_monitoring_and_publish_only_on_loopback():
+def test_composes_profiles_add_services_and_publish_only_on_loopback():
     core = {"kafka", "redis", "consumer", "worker", "serving"}
     keys = {name: value for name, value in SECRETS.items() if name.startswith("UPWELL_")}
     assert set(compose_config(variables=keys)["services"]) == core
     assert set(compose_config("prometheus")["services"]) == core | {"prometheus"}
-    services = compose_config("grafana")["services"]
-    assert set(services) == core | {"prometheus", "grafana"}
+    assert set(compose_config("grafana")["services"]) == core | {"prometheus", "grafana"}
+    services = compose_config("grafana", "bridge")["services"]
+    assert services["bridge"] | {"command": ["worker"]} == services["worker"] | {
+        "profiles": ["bridge"]
+    }
     for service in services.values():
         assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", ()))
         binds = (mount for mount in service.get("volumes", ()) if mount["type"] == "bind")
         assert all(Path(mount["source"]).exists() for mount in binds)
+
+
+def test_composes_settings_reach_the_services_and_their_example_suits_the_bridge():
+    bridge = compose_config("bridge")["services"]["bridge"]
+    (mount,) = bridge["volumes"]
+    assert (mount["target"], bridge["command"]) == (bridge["working_dir"], ["bridge"])
+    text = (Path(mount["source"]) / "upwell.toml").read_text()
+    example = text.partition("#\n")[2].replace("# ", "")
+    assert Settings(**tomllib.loads(example)).mappings["web"].topics
 
 
 def test_compose_refuses_to_serve_without_keys():
