@@ -30,11 +30,17 @@ def test_flags_beat_variables_which_beat_the_file(tmp_path, monkeypatch):
         ('namespace = "a:b"', "namespace"),
         ('event_aliases = {play = "listen"}', "listen"),
         ("event_weights = {dislike = 1}", "dislike"),
-        ("rating_scale = [5, 1]", "lowest"),
+        ("rating_scale = [5, 1]", "settings. rating_scale: give the lowest"),
+        ("rating_scale = [1, inf]", "rating_scale.1: .* finite"),
+        ("deadline_seconds = inf", "deadline_seconds: .* finite"),
+        ("als.confidence = inf", "als.confidence: .* finite"),
+        ('hybrids.h = {kind = "weighted", weights.als = inf}', "weights.als: .* finite"),
+        ('event_aliases = {click = "view"}', "'click' is a type"),
+        ('host = "café"', "TOML"),
     ],
 )
 def test_a_bad_setting_is_named(tmp_path, text, cause):
-    (tmp_path / "upwell.toml").write_text(text)
+    (tmp_path / "upwell.toml").write_text(text, "latin-1")
     with pytest.raises(UpwellError, match=cause):
         load_settings()
 

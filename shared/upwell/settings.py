@@ -10,7 +10,6 @@ from pydantic import (
     ConfigDict,
     Field,
     FilePath,
-    FiniteFloat,
     SecretStr,
     ValidationError,
     field_validator,
@@ -65,7 +64,7 @@ _Keys = Annotated[list[Annotated[SecretStr, Field(min_length=1)]], NoDecode, _Co
 class Section(BaseModel):
     """A table of the settings file."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class KafkaSettings(Section):
@@ -101,7 +100,7 @@ class Weighted(Section):
     """Signals' scores, each scaled to its weight, summed."""
 
     kind: Literal["weighted"]
-    weights: dict[str, Annotated[FiniteFloat, Field(gt=0)]] = Field(min_length=1)
+    weights: dict[str, Annotated[float, Field(gt=0)]] = Field(min_length=1)
 
     def parts(self) -> list[str]:
         return list(self.weights)
@@ -206,6 +205,7 @@ class Settings(BaseSettings):
         toml_file=SETTINGS_FILE,
         extra="forbid",
         frozen=True,
+        allow_inf_nan=False,
     )
 
     redis_url: SecretStr | None = None
@@ -232,9 +232,9 @@ class Settings(BaseSettings):
     deadline_seconds: float = Field(default=0.25, gt=0)
     require_catalogue: bool = False
 
-    event_weights: dict[str, Annotated[FiniteFloat, Field(ge=-1000, le=1000)]] = EVENT_WEIGHTS
+    event_weights: dict[str, Annotated[float, Field(ge=-1000, le=1000)]] = EVENT_WEIGHTS
     event_aliases: dict[str, str] = EVENT_ALIASES
-    rating_scale: Annotated[tuple[FiniteFloat, FiniteFloat] | None, NoDecode, _Commas] = None
+    rating_scale: Annotated[tuple[float, float] | None, NoDecode, _Commas] = None
     mappings: dict[MappingName, Mapping] = {}
     events_per_user: int = Field(default=10_000, ge=10, le=1_000_000)
 
@@ -286,6 +286,8 @@ class Settings(BaseSettings):
         for alias, name in self.event_aliases.items():
             if name not in self.event_weights:
                 raise ValueError(f"event_aliases: {alias!r} names the unknown type {name!r}")
+            if alias in self.event_weights and name not in (alias, EVENT_ALIASES.get(alias)):
+                raise ValueError(f"event_aliases: {alias!r} is a type, so it cannot mean another")
         for name, mapping in self.mappings.items():
             mapping.check_against(name, {*self.event_weights, *self.event_aliases}, self.namespace)
         placements = [experiment.scenario for experiment in self.experiments.values()]
@@ -319,8 +321,12 @@ def load_settings(**flags: Any) -> Settings:
             f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}".lstrip(": ")
             for problem in error.errors()
         ]
-        raise UpwellError("Bad settings. " + "; ".join(problems)) from None
-    except tomllib.TOMLDecodeError as error:
+        raise UpwellError(
+            "Bad settings. " + "; ".join(problems).replace("Value error, ", "")
+        ) from None
+    except OSError as error:
+        raise UpwellError(f"Cannot read {SETTINGS_FILE}: {error.strerror}") from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise UpwellError(f"{SETTINGS_FILE} is not valid TOML: {error}") from None
     except SettingsError as error:
         raise UpwellError(f"Bad settings: {error}; a table is written as JSON") from None
