@@ -16,13 +16,15 @@ from tests.running import serving, upwell
 
 
 @contextlib.contextmanager
-def stocked(stream, items, **more):
+def stocked(stream, items, prepare=None, **more):
     """Settings of a Redis that holds the stream, the catalogue and the models."""
     with redis_server() as server:
         settings = settings_for(server)
         with consuming(settings) as connection:
             deliver(connection, "items", catalogue(items))
             deliver(connection, "events", stream.payloads())
+            if prepare:
+                prepare(connection)
         refreshed = upwell(settings, "worker", "--once", **more)
         assert refreshed.returncode == 0, refreshed.stderr
         yield settings
