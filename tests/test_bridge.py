@@ -196,4 +196,4 @@ def test_webhooks_take_a_write_key_in_three_ways_and_count_a_retry_once(any_bus_
         eventually(lambda: is_drained(connection))
         assert [event["item_id"] for event in stored(connection.store, "events")] == ["tent"]
         assert len(list(connection.bus.dead_letters())) == 4
-        assert connection.store.metrics.totals()["unmapped:web:scroll"] == 3
+        eventually(lambda: connection.store.metrics.totals().get("unmapped:web:scroll") == 3)

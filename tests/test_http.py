@@ -87,6 +87,13 @@ def test_a_bad_request_is_told_its_cause(shared, method, path, body, status, cau
     assert cause in response.json()["detail"]
 
 
+def test_a_merge_of_two_accounts_is_refused_however_its_field_is_spelt(shared):
+    shared.post("/v1/events?wait=true", json=event("account", "a"))
+    body = rb'[{"user_id": "x"}, {"user_id": "x", "merge\u005ffrom": "account"}]'
+    refused = shared.post("/v1/users", content=body)
+    assert (refused.status_code, refused.json()["index"]) == (422, 1)
+
+
 def test_worker_once_returns_when_its_models_are_served(shared):
     shared.post("/v1/events?wait=true", json=visit("w1", "abc") + visit("w2", "bcd"))
     assert shared.get("/v1/trending?strategy=als").status_code == 409

@@ -1,12 +1,22 @@
-"""Metrics, as operators read them."""
+"""Metrics, heartbeats, dead letters and webhooks."""
 
+import asyncio
+import threading
+from contextlib import closing
+from dataclasses import replace
+from types import SimpleNamespace
+
+import orjson
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.harness import consuming, event, eventually, visit
 from tests.running import serving
 from upwell.connection import connect
 from upwell.dead_letters import opened, revived
+from upwell.errors import UpwellError
 from upwell.metrics.gauges import measured
+from upwell.metrics.recording import Recorder
+from upwell_services.serving.webhooks import Webhooks
 
 
 def scraped(api):
@@ -80,3 +90,33 @@ def test_lag_is_true_with_no_consumer(any_bus_settings):
         connection.bus.publish("events", [(b"u", b"{}")] * 7)
         gauges = eventually(lambda: (found := measured(connection))["bus_up"] and found, 30)
     assert (gauges["lag:events"], gauges["lag:items"], gauges["processes:consumer"]) == (7, 0, 0)
+
+
+def test_webhooks_that_wait_together_share_a_publish_and_fail_apart(make_app):
+    app = make_app(mappings={"web": {"preset": "ga4"}, "app": {"preset": "ga4"}})
+    published, entered, release = [], threading.Event(), threading.Event()
+
+    def publish(kind, messages):
+        entered.set()
+        release.wait()
+        if (owners := [key.decode() for key, _ in messages]) == ["denied"]:
+            raise UpwellError("Kafka refused")
+        published.append(owners)
+
+    def job(mapping, visitor):
+        viewed = {"name": "view_item", "params": {"items": [{"item_id": "tent"}]}}
+        return mapping, orjson.dumps({"client_id": visitor, "events": [viewed]})
+
+    async def send():
+        connection = replace(app.connection, bus=SimpleNamespace(publish=publish))
+        with closing(Webhooks(connection, Recorder(app.store.metrics))) as webhooks:
+            taken = [webhooks.take(job("web", "a"))]
+            entered.wait()
+            taken += map(webhooks.take, [job("web", "b"), job("app", "denied"), job("web", "c")])
+            release.set()
+            return await asyncio.gather(*taken, return_exceptions=True)
+
+    outcomes = asyncio.run(send())
+    assert str(outcomes.pop(2)) == "Kafka refused"
+    assert [[key for _, key, _ in each.messages] for each in outcomes] == [[b"a"], [b"b"], [b"c"]]
+    assert published == [["a"], ["b", "c"]]

@@ -1,12 +1,14 @@
 """The OpenAPI description of a route table, and the pages that show it."""
 
-from functools import cache, partial
+import asyncio
+from functools import cache
 from http import HTTPStatus
 from importlib.metadata import version
 from typing import Any, NotRequired
 
 from pydantic import TypeAdapter
-from starlette.types import ASGIApp
+from starlette.responses import RedirectResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
 from typing_extensions import TypedDict
 
 from upwell_services.serving.http import Route
@@ -19,19 +21,26 @@ class Problem(TypedDict):
 
 
 def docs_pages(routes: list[Route]) -> ASGIApp:
-    """FastAPI is loaded by the first visit, since most serving processes never have one."""
+    """Made by the first visit, since most serving processes never have one."""
 
     @cache
-    def application() -> ASGIApp:
-        from fastapi_offline import FastAPIOffline
-        from starlette.responses import RedirectResponse
+    def making() -> "asyncio.Task[ASGIApp]":
+        return asyncio.create_task(asyncio.to_thread(_application, routes))
 
-        pages = FastAPIOffline(title="Upwell", redoc_url=None)
-        pages.openapi = partial(describe, routes)  # type: ignore[method-assign]
-        pages.add_route("/", lambda _: RedirectResponse("docs"))
-        return pages
+    async def pages(scope: Scope, receive: Receive, send: Send) -> None:
+        application = await asyncio.shield(making())
+        await application(scope, receive, send)
 
-    return lambda scope, receive, send: application()(scope, receive, send)
+    return pages
+
+
+def _application(routes: list[Route]) -> ASGIApp:
+    from fastapi_offline import FastAPIOffline
+
+    pages, description = FastAPIOffline(title="Upwell", redoc_url=None), describe(routes)
+    pages.openapi = lambda: description  # type: ignore[method-assign]
+    pages.add_route("/", lambda _: RedirectResponse("docs"))
+    return pages
 
 
 def describe(routes: list[Route]) -> dict[str, Any]:

@@ -16,8 +16,10 @@ from upwell_services.serving.access import Access
 from upwell_services.serving.http import Api
 from upwell_services.serving.lists import Lists
 from upwell_services.serving.openapi import docs_pages
-from upwell_services.serving.routes import ROUTES, webhooks
+from upwell_services.serving.routes import ROUTES
 from upwell_services.serving.routes.base import Backend
+from upwell_services.serving.routes.webhooks import with_senders_keys
+from upwell_services.serving.webhooks import Webhooks
 from upwell_services.serving.writes import Writes
 
 log = logging.getLogger(__name__)
@@ -38,11 +40,12 @@ async def _serve(connection: Connection, listener: socket.socket) -> None:
         every(gauges.PERIOD_SECONDS, lambda: gauges.publish_gauges(connection)),
         contextlib.closing(Lists(connection)) as lists,
         contextlib.closing(Writes(connection)) as writes,
+        contextlib.closing(Webhooks(connection, recorder)) as webhooks,
     ):
-        backend = Backend(connection, lists, writes)
+        backend = Backend(connection, lists, writes, webhooks)
         api = Api(ROUTES, backend, Access(connection.settings), docs_pages(ROUTES), recorder)
         config = uvicorn.Config(
-            webhooks.with_senders_keys(api),
+            with_senders_keys(api),
             http="httptools",
             ws="none",
             lifespan="off",

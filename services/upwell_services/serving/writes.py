@@ -4,14 +4,21 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from pydantic_core import from_json, to_json
 
 from upwell.bus.base import Offsets
 from upwell.connection import Connection
-from upwell.errors import ForbiddenError, InvalidInputError, OverloadedError, UnavailableError
+from upwell.errors import (
+    ForbiddenError,
+    InvalidInputError,
+    OverloadedError,
+    UnavailableError,
+    UpwellError,
+)
 from upwell.learning.accounts import merge_obstacle
-from upwell.messages import ID_FIELDS, KINDS, SHAPES, Kind, MessageParser, owner_of
+from upwell.messages import ID_FIELDS, KINDS, SHAPES, Kind, Message, MessageParser, owner_of
 from upwell.replies import Accepted
 from upwell.store.logs import is_account
 from upwell_services.serving.batcher import Batcher
@@ -20,6 +27,12 @@ MAX_BATCH_LENGTH = 10_000
 _INLINE_BYTES = 64 * 1024  # a larger body is validated off the event loop
 
 Keyed = list[tuple[bytes, bytes]]
+
+
+class _Batch(NamedTuple):
+    messages: list[Message]
+    keyed: Keyed  # the same, as they go on the bus
+    ignored_fields: set[str]
 
 
 class Writes:
@@ -32,24 +45,26 @@ class Writes:
     async def accept(self, kind: Kind, body: bytes, *, wait: bool, visitors_only: bool) -> Accepted:
         """Publish all of a body, or none."""
         if len(body) <= _INLINE_BYTES:
-            messages, ignored = self._validated(kind, body)
+            batch = self._validated(kind, body)
         else:
-            messages, ignored = await asyncio.to_thread(self._validated, kind, body)
-        if visitors_only or (kind == "users" and b"merge_from" in body):
-            await asyncio.to_thread(self._check_accounts, kind, messages)
-        if messages:
-            offsets = await self._publisher.submit((kind, messages))
+            batch = await asyncio.to_thread(self._validated, kind, body)
+        if visitors_only:
+            await asyncio.to_thread(self._check_visitors, batch.messages)
+        if kind == "users" and any(message.get("merge_from") for message in batch.messages):
+            await asyncio.to_thread(self._check_merges, batch.messages)
+        if batch.keyed:
+            offsets = await self._publisher.submit((kind, batch.keyed))
             wait = wait and await self._applied_in_time(offsets)
-        accepted = Accepted(accepted=len(messages), applied=wait)
-        if ignored:
-            accepted["ignored_fields"] = sorted(ignored)[:20]
+        accepted = Accepted(accepted=len(batch.keyed), applied=wait)
+        if batch.ignored_fields:
+            accepted["ignored_fields"] = sorted(batch.ignored_fields)[:20]
         return accepted
 
     def close(self) -> None:
         self._publisher.close()
         self._checker.close()
 
-    def _validated(self, kind: Kind, body: bytes) -> tuple[Keyed, set[str]]:
+    def _validated(self, kind: Kind, body: bytes) -> _Batch:
         try:
             parsed = from_json(body)
         except ValueError as error:
@@ -57,7 +72,7 @@ class Writes:
         elements = parsed if isinstance(parsed, list) else [parsed]
         if len(elements) > MAX_BATCH_LENGTH:
             raise InvalidInputError("", f"a batch may hold {MAX_BATCH_LENGTH:,} messages at most")
-        messages, parse = [], self._parsers[kind].parse
+        messages, keyed, parse = [], [], self._parsers[kind].parse
         for index, element in enumerate(elements):
             payload = to_json(element)
             try:
@@ -65,19 +80,19 @@ class Writes:
             except InvalidInputError as error:
                 raise InvalidInputError(error.field, error.problem, index) from None
             key = owner_of(message) if kind == "events" else message[ID_FIELDS[kind]]
-            messages.append((key.encode(), payload))
-        return messages, set().union(*elements) - SHAPES[kind].__annotations__.keys()
+            messages.append(message)
+            keyed.append((key.encode(), payload))
+        return _Batch(messages, keyed, set().union(*elements) - SHAPES[kind].__annotations__.keys())
 
-    def _check_accounts(self, kind: Kind, messages: Keyed) -> None:
-        store, parsed = self._connection.store, [self._parsers[kind].parse(p) for _, p in messages]
-        if kind == "users":
-            for index, message in enumerate(parsed):
-                visitor = message.get("merge_from")
-                if visitor and (obstacle := merge_obstacle(store, visitor)):
-                    raise InvalidInputError("merge_from", obstacle, index)
-            return
-        _, logs, profiles = store.read(list(set(map(owner_of, parsed))))
-        if any(event.get("user_id") for event in parsed) or any(map(is_account, logs, profiles)):
+    def _check_merges(self, users: list[Message]) -> None:
+        for index, user in enumerate(users):
+            visitor = user.get("merge_from")
+            if visitor and (obstacle := merge_obstacle(self._connection.store, visitor)):
+                raise InvalidInputError("merge_from", obstacle, index)
+
+    def _check_visitors(self, events: list[Message]) -> None:
+        _, logs, profiles = self._connection.store.read(list(set(map(owner_of, events))))
+        if any(event.get("user_id") for event in events) or any(map(is_account, logs, profiles)):
             raise ForbiddenError(
                 "A publishable key sends only visitors' events, under anonymous_id."
             )
@@ -88,7 +103,7 @@ class Writes:
             messages = [message for own, keyed in jobs if own == kind for message in keyed]
             try:
                 results[kind] = self._connection.bus.publish(kind, messages)
-            except UnavailableError as error:
+            except UpwellError as error:
                 results[kind] = error
         return [results[kind] for kind, _ in jobs]
 
@@ -104,9 +119,8 @@ class Writes:
     def _are_applied(self, jobs: list[Offsets]) -> list[bool]:
         sources = list({source for offsets in jobs for source in offsets})
         try:
-            applied = dict(
-                zip(sources, self._connection.store.counts.applied(sources), strict=True)
-            )
+            reached = self._connection.store.counts.applied(sources)
         except UnavailableError:
             return [False] * len(jobs)  # they are on the bus all the same
+        applied = dict(zip(sources, reached, strict=True))
         return [all(applied[source] >= end for source, end in job.items()) for job in jobs]

@@ -58,25 +58,30 @@ class _Snapshot(Collector):
         yield GaugeMetricFamily("upwell_redis_up", "Whether Redis answers", self._redis_up)
         if not self._redis_up:
             return
-        kinds = (
-            (CounterMetricFamily, _COUNTERS, self._totals),
-            (GaugeMetricFamily, _GAUGES, self._gauges),
-        )
-        for family_type, described, values in kinds:
-            for name, (meaning, *labels) in described.items():
-                family = family_type(f"upwell_{name}", meaning, labels=labels)
-                own = {name: 0.0} if not labels and values is self._totals else {}
-                for field, value in (own | dict(values)).items():
-                    first, *parts = field.split(":", len(labels))
-                    if first == name:
-                        family.add_metric(parts, value)
-                yield family
+        # A counter that has no labels is there from the start, so that its first rise shows.
+        zeros = {name: 0.0 for name, (_, *labels) in _COUNTERS.items() if not labels}
+        yield from _families(CounterMetricFamily, _COUNTERS, zeros | dict(self._totals))
+        yield from _families(GaugeMetricFamily, _GAUGES, self._gauges)
         for name, meaning in _HISTOGRAMS.items():
             counts = accumulate(self._totals.get(f"{name}_ms:{bound:g}", 0) for bound in BOUNDS_MS)
             bounds = [floatToGoString(bound / 1000) for bound in BOUNDS_MS]  # type: ignore[no-untyped-call]
             buckets = list(zip(bounds, counts, strict=True))
             total = self._totals.get(f"{name}_ms_sum", 0) / 1000
             yield HistogramMetricFamily(f"upwell_{name}_seconds", meaning, buckets, total)
+
+
+def _families(
+    kind: type[CounterMetricFamily | GaugeMetricFamily],
+    described: Mapping[str, tuple[str, ...]],
+    values: Mapping[str, float],
+) -> Iterator[Metric]:
+    for name, (meaning, *labels) in described.items():
+        family = kind(f"upwell_{name}", meaning, labels=labels)
+        for field, value in values.items():
+            first, *parts = field.split(":", len(labels))
+            if first == name:
+                family.add_metric(parts, value)
+        yield family
 
 
 def exposition(

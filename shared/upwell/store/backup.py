@@ -8,7 +8,7 @@ consumers add meanwhile is then both covered by the tables and still on the copi
 import gzip
 import zlib
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
@@ -58,19 +58,15 @@ def copy_of(server: Server, place: Place) -> Iterator[Command]:
         case b"string":
             yield ("SET", *place, server.call("GET", key) or b"")
         case b"hash":
-            yield from (
-                ("HSET", *place, *chain(*page.items()))
-                for page in server.scan("HSCAN", key)
-                if page
-            )
+            for page in filter(None, server.scan("HSCAN", key)):
+                yield ("HSET", *place, *chain(*page.items()))
         case b"zset":
             for page in filter(None, server.scan("ZSCAN", key)):
                 yield ("ZADD", *place, *chain(*zip(page.values(), page, strict=True)))
         case b"set":
             members = server.call("SMEMBERS", key)
-            yield from (
-                ("SADD", *place, *members[at : at + _PAGE]) for at in range(0, len(members), _PAGE)
-            )
+            for at in range(0, len(members), _PAGE):
+                yield ("SADD", *place, *members[at : at + _PAGE])
         case b"list":
             for at in range(0, server.call("LLEN", key), _PAGE):
                 yield ("RPUSH", *place, *server.call("LRANGE", key, at, at + _PAGE - 1))
@@ -84,12 +80,8 @@ def copy_of(server: Server, place: Place) -> Iterator[Command]:
 def _record(store: Store) -> Iterator[Command]:
     server = store.server
     if offsets := store.counts.all_applied():
-        yield (
-            "HSET",
-            "meta",
-            "offsets",
-            *chain(*((f"0/{source}", at) for source, at in offsets.items())),
-        )
+        fields = {f"0/{source}": offset for source, offset in offsets.items()}
+        yield ("HSET", "meta", "offsets", *chain(*fields.items()))
     yield from copy_of(server, ("meta", "tally:"))
     for page in store.logs.scan(with_notes=True):
         for history in page:
@@ -97,20 +89,17 @@ def _record(store: Store) -> Iterator[Command]:
             for name, content in (("log", history.log), ("notes", history.notes)):
                 if content:
                     yield ("SET", shard, f"{name}:{history.user}", content)
-    places: list[Place] = [
-        (s, n) for s in range(SHARDS) for n in ("activity", "guards", "profiles")
-    ]
+    places: list[Place] = [*product(range(SHARDS), ("activity", "guards", "profiles"))]
     places += [("meta", name) for name in ("catalogue", "flagged")]
     places += [("trials", name) for name in store.experiments.key_names()]
     places += [("bus", name) for kind in KINDS for name in (kind, f"{kind}:ends")]
     places += [("bus", "dead-letters"), ("meta", "items:ids"), ("meta", "types:ids")]
     for place in places:
         yield from copy_of(server, place)
-    state = zip(
-        _KEPT_STATE, server.call("HMGET", server.key("meta", "state"), *_KEPT_STATE), strict=True
-    )
+    stored = server.call("HMGET", server.key("meta", "state"), *_KEPT_STATE)
+    state = {name: value for name, value in zip(_KEPT_STATE, stored, strict=True) if value}
     # A stamp that no feed entry leads to makes every follower read the whole catalogue.
-    yield ("HSET", "meta", "state", "catalogue", "1 restored", *chain(*(p for p in state if p[1])))
+    yield ("HSET", "meta", "state", "catalogue", "1 restored", *chain(*state.items()))
 
 
 def _commands_in(path: Path) -> Iterator[list[Any]]:

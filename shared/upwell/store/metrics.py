@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection, Mapping
 from itertools import chain
 
-from upwell.store.server import Command, Script, Server, as_dict
+from upwell.store.server import Command, Script, Server
 
 KEPT_MINUTES = 2 * 1440
 _GAUGE_SECONDS = 60  # so that gauges vanish, rather than lie, when nothing updates them
@@ -74,4 +74,4 @@ class Metrics:
 
 
 def _numbers(flat: list[bytes]) -> dict[str, float]:
-    return {name.decode(): float(value) for name, value in as_dict(flat).items()}
+    return dict(zip(map(bytes.decode, flat[::2]), map(float, flat[1::2]), strict=True))

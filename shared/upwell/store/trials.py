@@ -1,6 +1,7 @@
 """What experiments and exploration have shown, and to whom. Adding to a set is safe to repeat."""
 
 from collections.abc import Iterable, Mapping
+from itertools import chain
 
 from upwell.store.server import Command, Script, Server
 
@@ -63,9 +64,7 @@ class Tries:
 
     def add(self, tries: Mapping[int, int]) -> None:
         if tries:
-            self._server.call(
-                *_ADD_TRIES([self._key], *(n for pair in tries.items() for n in pair))
-            )
+            self._server.call(*_ADD_TRIES([self._key], *chain(*tries.items())))
 
     def read(self, items: list[int]) -> dict[int, int]:
         found = self._server.call("HMGET", self._key, *items) if items else []

@@ -12,6 +12,7 @@ from upwell.queries import validated
 from upwell_services.serving.access import Right
 from upwell_services.serving.http import Handler, Request, Route
 from upwell_services.serving.lists import Lists
+from upwell_services.serving.webhooks import Webhooks
 from upwell_services.serving.writes import Writes
 
 OBJECT = {200: dict[str, Any]}
@@ -24,6 +25,7 @@ class Backend:
     connection: Connection
     lists: Lists
     writes: Writes
+    webhooks: Webhooks
 
 
 class Routes(list[Route]):
