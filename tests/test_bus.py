@@ -58,20 +58,23 @@ def test_bad_aborted_and_tombstoned_messages(kafka_settings):
     name = kafka_settings.namespace
     with (
         consuming(kafka_settings) as connection,
-        producer(connection, transactional_id=name, compression_type="zstd") as client,
+        producer(
+            connection, transactional_id=name, compression_type="zstd", linger_ms=200
+        ) as client,
     ):
         client.init_transactions()
         client.begin_transaction()
-        client.send(f"{name}.events", orjson.dumps(event("u", "aborted")), partition=0)
+        for _ in range(50):  # a long batch is unpacked another way than a short one
+            client.send(f"{name}.events", orjson.dumps(event("u", "aborted")), partition=0)
         client.flush()
         client.abort_transaction()
         client.begin_transaction()
-        for payload in (b"not json", orjson.dumps(event("u", "kept"))):
+        for payload in (b"not json", *[orjson.dumps(event("u", "kept"))] * 50):
             client.send(f"{name}.events", payload, partition=0)
         client.send(f"{name}.items", b'{"item_id": "gone"}', b"gone")
         client.send(f"{name}.items", None, b"gone")
         client.commit_transaction()
-        eventually(lambda: handled(connection) == 4)
+        eventually(lambda: handled(connection) == 53)
     with connect(kafka_settings) as connection:
         assert App(connection).ids() == ["kept"]
     servers = kafka_settings.kafka_bootstrap_servers

@@ -1,11 +1,9 @@
 """Says exactly what Kafka cannot deliver, in the log and as a dead letter."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import orjson
-from kafka.consumer.fetcher import Fetcher
 
 from upwell.bus.base import Chunk, Offsets
 from upwell.bus.kafka_topics import Layout
@@ -58,38 +56,3 @@ class Losses:
         if self._letters:
             self._bury(self._letters)
             self._letters = []
-
-
-def skip_unreadable_batches(consumer: Any, note: Callable[[Any, int, int, str], None]) -> None:
-    """kafka-python stalls on a batch that it cannot decode, and does not say where it ends."""
-
-    class Records(Fetcher.PartitionRecords):  # type: ignore[misc]
-        next_fetch_offset: int
-
-        def _unpack_records(self, partition: Any, records: Any, *rest: Any) -> Iterator[Any]:
-            batches = _Batches(records)
-            try:
-                yield from super()._unpack_records(partition, batches, *rest)
-            except MemoryError:
-                raise
-            except Exception as error:  # each codec has errors of its own
-                start = self.next_fetch_offset
-                self.next_fetch_offset = end = max(start + 1, batches.end_of_current())
-                note(partition, start, end, f"Their record batch cannot be decoded: {error}")
-                self.drain()
-
-    consumer._fetcher.PartitionRecords = Records
-
-
-class _Batches:
-    def __init__(self, records: Any) -> None:
-        self._records = records
-        self._current: Any = None
-
-    def next_batch(self) -> Any:
-        self._current = None
-        self._current = self._records.next_batch()
-        return self._current
-
-    def end_of_current(self) -> int:
-        return int(getattr(self._current, "next_offset", 0))

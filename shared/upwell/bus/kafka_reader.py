@@ -6,14 +6,15 @@ import threading
 import time
 from bisect import bisect_left
 from collections.abc import Iterator
-from operator import attrgetter
+from operator import itemgetter
 from typing import Any
 
 from kafka import ConsumerRebalanceListener, KafkaConsumer, OffsetAndMetadata, errors
 
 from upwell.bus.base import Chunk, Offsets, Resume
+from upwell.bus.kafka_batches import Row, unpack_in_bulk
 from upwell.bus.kafka_clients import TIMEOUT_MS, Clients, reported
-from upwell.bus.kafka_losses import Losses, skip_unreadable_batches
+from upwell.bus.kafka_losses import Losses
 from upwell.bus.kafka_topics import Layout, Source, Topics, sources
 from upwell.messages import KINDS
 
@@ -22,7 +23,6 @@ log = logging.getLogger(__name__)
 _COMMIT_SECONDS = 1.0
 _LAYOUT_SECONDS = 1.0
 _SESSION_SECONDS = 10
-_COLUMNS = [attrgetter(name) for name in ("offset", "timestamp", "key", "value")]
 
 
 class KafkaReader(ConsumerRebalanceListener):  # type: ignore[misc]
@@ -135,9 +135,7 @@ class KafkaReader(ConsumerRebalanceListener):  # type: ignore[misc]
             metadata_max_age_ms=10_000,
             metrics_enabled=False,
         )
-        skip_unreadable_batches(
-            self._consumer, lambda at, *loss: self._losses.note(self._names[at], *loss)
-        )
+        unpack_in_bulk(self._consumer, lambda at, *loss: self._losses.note(self._names[at], *loss))
         self._consumer.subscribe([layout[kind].name for kind in KINDS], listener=self)
 
     def _finish_joining(self) -> None:
@@ -216,11 +214,11 @@ class KafkaReader(ConsumerRebalanceListener):  # type: ignore[misc]
         except (ValueError, KeyError, errors.IllegalStateError):  # a rebalance took a partition
             self.rewind()
 
-    def _chunk(self, fetched: tuple[Any, list[Any]]) -> Chunk:
+    def _chunk(self, fetched: tuple[Any, list[Row]]) -> Chunk:
         partition, records = fetched
         name = self._names[partition]
-        start, end = self.positions[name], records[-1].offset + 1
-        columns = [list(map(column, records)) for column in _COLUMNS]
+        start, end = self.positions[name], records[-1][0] + 1
+        columns: list[Any] = [list(map(itemgetter(column), records)) for column in range(4)]
         chunk = Chunk(self._sources[name].kind, name, start, end, *columns)
         self.positions[name] = max(start, end)
         if name in self._reused:
