@@ -50,6 +50,13 @@ def cluster(request, tmp_path_factory):
         yield nodes
 
 
+@pytest.mark.parametrize("namespace", ["upwell", "shop", "a"])
+def test_shards_spread_evenly_over_the_slots(namespace):
+    server = Server("redis://127.0.0.1:1", namespace)
+    parts = [key_slot(server.key(shard, "any")) // 1024 for shard in range(16)]
+    assert parts == list(range(16))
+
+
 @contextlib.contextmanager
 def migrating(url, key):
     """Moves a key's slot to another node. Yields a function that moves one key of it."""

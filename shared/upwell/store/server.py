@@ -4,8 +4,10 @@ import contextlib
 import secrets
 import time
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, count
 from typing import Any
+
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from upwell.errors import UpwellError
 from upwell.store.cluster import Cluster
@@ -49,6 +51,7 @@ class Server:
 
     def __init__(self, url: str, namespace: str, timeout: float = TIMEOUT_SECONDS) -> None:
         self._url, self._namespace = url, namespace
+        self._tags = {str(shard): _tag(namespace, shard) for shard in range(SHARDS)}
         location = locate(url, timeout)
         self._entry = Sentinels(location) if location.sentinels else Node(location.options)
         self._found: Node | Sentinels | Cluster | None = None
@@ -59,7 +62,8 @@ class Server:
 
     def key(self, shard: int | str, name: str) -> bytes:
         """A key whose hash tag comes first, so that no user's text after it can move it."""
-        return f"{self._namespace}:{{{self._namespace}:{shard}}}:{name}".encode()
+        tag = self._tags.get(str(shard)) or f"{self._namespace}:{shard}"
+        return f"{self._namespace}:{{{tag}}}:{name}".encode()
 
     @contextlib.contextmanager
     def fenced(self) -> Iterator[None]:
@@ -130,6 +134,14 @@ class Server:
         if mode == "sentinel":
             raise UpwellError(f"{node.address} is a sentinel: use redis+sentinel://HOSTS/NAME")
         return Cluster(node) if mode == "cluster" else self._entry
+
+
+def _tag(namespace: str, shard: int) -> str:
+    """Each shard hashes into its own equal part of the slots, so a cluster's nodes share alike."""
+    tags = (f"{namespace}:{shard}.{attempt}" for attempt in count())
+    return next(
+        t for t in tags if key_slot(t.encode()) * SHARDS // REDIS_CLUSTER_HASH_SLOTS == shard
+    )
 
 
 def as_dict(flat: list[bytes]) -> dict[bytes, bytes]:
