@@ -124,16 +124,16 @@ class SentinelServer(RedisServer):
 
 
 @contextlib.contextmanager
-def redis_cluster(folder, program=None):
-    """Three primaries that share the slots."""
+def redis_cluster(folder, program=None, size=3):
+    """Primaries that share the slots."""
     with contextlib.ExitStack() as stack:
         nodes, clients = [], []
-        for number in range(3):
+        for number in range(size):
             bus_port = free_port()
             options = ("--cluster-enabled", "yes", "--cluster-port", bus_port)
             node = stack.enter_context(RedisServer(folder / str(number), *options, program=program))
             client = stack.enter_context(redis.Redis.from_url(node.url, protocol=2))
-            slots = (16384 * number // 3, 16384 * (number + 1) // 3 - 1)
+            slots = (16384 * number // size, 16384 * (number + 1) // size - 1)
             client.execute_command("CLUSTER", "ADDSLOTSRANGE", *slots)
             client.execute_command("CLUSTER", "SET-CONFIG-EPOCH", number + 1)
             for other in clients:
