@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from upwell.arrays import Array, Items, grown, kernel
+from upwell.arrays import Array, Items, aligned_zeros, grown, kernel
 from upwell.learning.counting import VISIT_GAP_MS
 from upwell.learning.segments import SEGMENTS
 from upwell.store.layout import ACT
@@ -14,7 +14,9 @@ _USER_SLOTS = 1 << 18
 _TAKEN_BACK_WITHIN = 200  # of the user's acts
 
 # The columns of `links`. A link is a distance in acts, and 0 is none.
-SAME_ITEM, SAME_USER, NEXT_IN_VISIT, VISIT_START, VISIT_LENGTH, USER_LENGTH, SAME_SEGMENT = range(7)
+SAME_ITEM, SAME_USER, NEXT_IN_VISIT, VISIT_START, VISIT_LENGTH, USER_LENGTH = range(6)
+# These repeat the act, so that a walk reads one cache line a step. LIKED is its item, or -1.
+LIKED, USER = 6, 7
 
 
 class Ring(NamedTuple):
@@ -25,15 +27,19 @@ class Ring(NamedTuple):
     item_heads: Array
     user_heads: Array
     segment_heads: Array
+    segment_links: Array  # a column for each of the act's segments
 
 
 class Recent:
     def __init__(self, held: Array | None = None) -> None:
         self.written = 0
         self.ring = Ring(
-            np.zeros(RING, ACT),
-            np.zeros((RING, SAME_SEGMENT + SEGMENTS), np.int32),
-            *(np.zeros(size, np.int64) for size in (0, _USER_SLOTS, 1 << 16)),
+            acts=np.zeros(RING, ACT),
+            links=aligned_zeros(RING, USER + 1, np.int32),
+            item_heads=np.zeros(0, np.int64),
+            user_heads=np.zeros(_USER_SLOTS, np.int64),
+            segment_heads=np.zeros(1 << 16, np.int64),
+            segment_links=np.zeros((RING, SEGMENTS), np.int32),
         )
         if held is not None and len(held):
             acts = held.view(ACT)
@@ -53,6 +59,7 @@ class Recent:
         own = np.flatnonzero(acts["user"] == user)
         for field in ("weight", "user", "item", "time", "tick"):
             acts[field][own] = 0
+        self.ring.links[own, LIKED], self.ring.links[own, USER] = -1, 0
 
     def held(self) -> Array:
         """The acts as bytes, oldest first."""
@@ -86,9 +93,9 @@ def latest(heads: Array, index: int, written: int) -> int:
 
 
 @kernel
-def latest_of_user(acts: Array, user_heads: Array, user: int, written: int) -> int:
-    number = latest(user_heads, user % _USER_SLOTS, written)
-    return number if acts[slot(number)]["user"] == user else 0
+def latest_of_user(links: Array, user_heads: Array, user: int, written: int) -> int:
+    number = latest(user_heads, user & _USER_SLOTS - 1, written)
+    return number if links[slot(number), USER] == np.int32(user) else 0
 
 
 @kernel
@@ -103,20 +110,24 @@ def _link(
     item_heads: Array,
     user_heads: Array,
     segment_heads: Array,
+    segment_links: Array,
     written: int,
     new: Array,
 ) -> None:
     for act in new:
         written += 1
-        previous = latest_of_user(acts, user_heads, act["user"], written)
+        previous = latest_of_user(links, user_heads, act["user"], written)
         acts[slot(written)] = act
         own = links[slot(written)]
-        own[:] = 0
+        own[:] = segment_links[slot(written)] = 0
+        own[LIKED], own[USER] = act["item"] if act["weight"] > 0 else -1, act["user"]
         if act["weight"] <= 0:
             for _ in range(_TAKEN_BACK_WITHIN):
                 earlier = acts[slot(previous)]
                 if previous and earlier["tick"] == act["tick"] and earlier["item"] == act["item"]:
                     earlier["weight"] = max(earlier["weight"] + act["weight"], 0)
+                    if earlier["weight"] == 0:
+                        links[slot(previous), LIKED] = -1
                     break
                 previous = before(links, previous, SAME_USER, written) if previous else 0
             acts[slot(written)]["weight"] = 0
@@ -137,5 +148,5 @@ def _link(
             segment = segment_at(act["segments"], place)
             if segment:
                 number = latest(segment_heads, segment, written)
-                own[SAME_SEGMENT + place] = written - number if number else 0
+                segment_links[slot(written), place] = written - number if number else 0
                 segment_heads[segment] = written

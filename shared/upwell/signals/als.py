@@ -26,7 +26,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from upwell.arrays import Array, Arrays, Items, Mask, Scores
+from upwell.arrays import Array, Arrays, Items, Mask, Scores, aligned_zeros
 from upwell.settings import AlsSettings, Settings
 from upwell.signals.base import Interactions, Taste, TrainingData
 from upwell.signals.least_squares import fold_in, solve_rows
@@ -144,7 +144,7 @@ def _factorise(
     active = min(np.count_nonzero(np.diff(starts)), np.count_nonzero(np.diff(by_item.starts)))
     factors = min(settings.factors, max(2, int(active) // _ROWS_PER_FACTOR))
     vectors, warm = _starting_vectors(np.diff(by_item.starts), factors, previous)
-    users = _Side(data.interactions, _aligned_zeros(shape[0], factors), pool)
+    users = _Side(data.interactions, aligned_zeros(shape[0], factors, np.float32), pool)
     items = _Side(by_item, vectors, pool)
 
     regularization = regularization_for(len(weights), settings)
@@ -163,15 +163,9 @@ def _factorise(
     return items.vectors, np.sqrt(regularization / shrinkage).astype(np.float32)
 
 
-def _aligned_zeros(rows: int, factors: int) -> Array:
-    """Rows that start on a cache line are a fifth faster to gather."""
-    memory = np.zeros(rows * factors + 16, np.float32)
-    return memory[-memory.ctypes.data % 64 // 4 :][: rows * factors].reshape(rows, factors)
-
-
 def _starting_vectors(counts: Array, factors: int, previous: Arrays | None) -> tuple[Array, bool]:
     """Item vectors to start from, and whether `previous` gave enough of them to count as warm."""
-    vectors = _aligned_zeros(len(counts), factors)
+    vectors = aligned_zeros(len(counts), factors, np.float32)
     np.random.default_rng(0).random(dtype=np.float32, out=vectors)
     vectors -= 0.5
     vectors *= (0.01 * np.sqrt(counts, dtype=np.float32))[:, None]

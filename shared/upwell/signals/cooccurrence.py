@@ -77,7 +77,7 @@ def _sum_rows(
     now: int,
     popularity: Array,
     products: Items,
-) -> tuple[Items, Array, Items]:
+) -> tuple[Items, Array, Array]:
     voted, votes = np.empty(len(entries), np.int32), np.empty((len(entries), 4), np.float32)
     count = end = 0
     for index in range(len(row_bytes)):

@@ -34,7 +34,7 @@ class ItemGraph(Tallied):
 @kernel
 def _vote(
     items: Items, liking: Scores, rows: Items, neighbours: Array, weights: Array
-) -> tuple[Items, Array, Items]:
+) -> tuple[Items, Array, Array]:
     width = neighbours.shape[1]
     voted, votes = (
         np.empty(len(items) * width, np.int32),

@@ -7,7 +7,7 @@ import numpy as np
 from upwell.arrays import Array, Items, Mask, Scores, kernel
 from upwell.learning.segments import SEGMENTS
 from upwell.mirror.popularity import HALF_LIVES, Popularity
-from upwell.mirror.recent import SAME_SEGMENT, before, latest, segment_at, slot
+from upwell.mirror.recent import before, latest, segment_at, slot
 from upwell.signals.base import Signal, Taste
 from upwell.signals.tally import Tallied, Tally, tally, unless_empty
 
@@ -34,7 +34,7 @@ class Segment:
         if not taste.segments:
             return None
         recent = self._popularity.recent
-        acts, links, _, _, heads = recent.ring
+        acts, *_, heads, links = recent.ring
         found, read = _count(
             np.uint64(taste.segments), taste.user, acts, links, heads, recent.written
         )
@@ -54,7 +54,7 @@ class Segment:
 @kernel
 def _count(
     segments: np.uint64, user: int, acts: Array, links: Array, heads: Array, written: int
-) -> tuple[tuple[Items, Array, Items], Array]:
+) -> tuple[tuple[Items, Array, Array], Array]:
     voted = np.empty(SEGMENTS * _ACTS, np.int32)
     votes, count = np.zeros((len(voted), 1 + SEGMENTS), np.float32), 0
     read = np.zeros((SEGMENTS, 2), np.int64)
@@ -70,7 +70,7 @@ def _count(
                 count += 1
             while segment_at(act["segments"], column) != segment:
                 column += 1
-            number = before(links, number, SAME_SEGMENT + column, written)
+            number = before(links, number, column, written)
         for at in range(first, count):
             votes[at, 0] = 1 / (count - first + 10)
         read[place, 0] = count - first

@@ -11,10 +11,12 @@ import numpy as np
 from upwell.arrays import Array, Items, Scores, best, kernel
 from upwell.mirror.popularity import Popularity
 from upwell.mirror.recent import (
+    LIKED,
     NEXT_IN_VISIT,
     RING,
     SAME_ITEM,
     SAME_USER,
+    USER,
     USER_LENGTH,
     VISIT_LENGTH,
     VISIT_START,
@@ -52,7 +54,7 @@ class Neighbours(Tallied):
         self._by_visit = by_visit
 
     def encode(self, taste: Taste) -> Tally | None:
-        ring, written = self._recent.ring[:4], self._recent.written
+        ring, written = self._recent.ring[1:4], self._recent.written
         return unless_empty(_neighbours(*taste[:3], self._by_visit, *ring, written))
 
 
@@ -61,7 +63,7 @@ class JustAfter(Tallied):
         self._recent = popularity.recent
 
     def encode(self, taste: Taste) -> Tally | None:
-        return unless_empty(_followers(*taste[:3], *self._recent.ring[:3], self._recent.written))
+        return unless_empty(_followers(*taste[:3], *self._recent.ring[1:3], self._recent.written))
 
 
 class Hot(Tallied):
@@ -78,7 +80,7 @@ class Hot(Tallied):
 
 
 @kernel
-def _latest(acts: Array, written: int, time: int) -> tuple[Items, Array, Items]:
+def _latest(acts: Array, written: int, time: int) -> tuple[Items, Array, Array]:
     voted, votes, count = np.empty(_HOT_ACTS, np.int32), np.empty((_HOT_ACTS, 6), np.float32), 0
     for age in range(min(written, _HOT_ACTS)):
         act = acts[slot(written - age)]
@@ -93,91 +95,107 @@ def _latest(acts: Array, written: int, time: int) -> tuple[Items, Array, Items]:
 
 
 @kernel
-def _neighbours(
-    items: Items,
-    weights: Scores,
-    user: int,
-    by_visit: bool,
-    acts: Array,
-    links: Array,
-    item_heads: Array,
-    user_heads: Array,
-    written: int,
-) -> tuple[Items, Array, Items]:
-    # Chains are walked side by side, a step of each in turn, so that their cache misses overlap.
+def _sharers(
+    items: Items, weights: Scores, links: Array, item_heads: Array, written: int
+) -> tuple[Array, Scores]:
+    """The latest acts on these items, and what each says: more on a rare item, less with age."""
     used = min(len(items), _ITEMS)
     depth, oldest = min(_ACTS // max(used, 1), 150), max(written - RING, 0)
     numbers, reached = np.empty(used, np.int64), np.zeros(used, np.int64)
     for index in range(used):
         numbers[index] = latest(item_heads, items[index], written)
-    visited, count = np.empty((used * depth, 3), np.int64), 0
+    acts, pulls = np.empty(used * depth, np.int64), np.empty(used * depth, np.float32)
+    sources, count = np.empty(used * depth, np.uint32), 0
+    # Chains are walked side by side, a step of each in turn, so that their cache misses overlap.
     for step in range(depth):
+        fading = 1 - step / (2 * depth)
         for index in range(used):
             if numbers[index]:
-                visited[count, 0], visited[count, 1], visited[count, 2] = (
-                    numbers[index],
-                    index,
-                    step,
-                )
+                acts[count], sources[count], pulls[count] = numbers[index], index, fading
                 count, reached[index] = count + 1, step + 1
                 numbers[index] = before(links, numbers[index], SAME_ITEM, written)
-    pulls = np.empty(used, np.float32)
+    worths = np.empty(used, np.float32)
     for index in range(used):
         rarity = np.log(2 + (written - max(numbers[index], oldest)) / (reached[index] + 1))
-        pulls[index] = weights[index] * rarity
-
-    # A neighbour is known by the ring slot of its visit's first act, or of its user's last.
-    slots, overlaps, found = np.empty(count + 1, np.int32), np.empty((count + 1, 1), np.float32), 0
+        worths[index] = weights[index] * rarity
     for at in range(count):
-        act = acts[slot(visited[at, 0])]
+        pulls[at] *= worths[sources[at]]
+    return acts[:count], pulls[:count]
+
+
+@kernel
+def _nearest(
+    acts: Array, pulls: Scores, user: int, by_visit: bool, links: Array, heads: Array, written: int
+) -> tuple[Array, Scores]:
+    """The visits or users behind these acts that are most alike, and how alike.
+
+    A neighbour is known by its visit's first act, or by its user's last.
+    """
+    slots, overlaps = np.empty(len(acts) + 1, np.int32), np.empty((len(acts) + 1, 1), np.float32)
+    count, oldest = 0, max(written - RING, 0)
+    for at in range(len(acts)):
+        place = slot(acts[at])
         if by_visit:
-            neighbour = visited[at, 0] - links[slot(visited[at, 0]), VISIT_START]
+            neighbour = acts[at] - links[place, VISIT_START]
         else:
-            neighbour = latest_of_user(acts, user_heads, act["user"], written)
-        slots[found] = slot(neighbour)
-        overlaps[found, 0] = pulls[visited[at, 1]] * (1 - visited[at, 2] / (2 * depth))
-        found += (act["user"] != user) & (act["weight"] > 0) & (neighbour > oldest)
-    slots, overlaps, _ = tally(slots[:found], overlaps[:found])
+            neighbour = latest_of_user(links, heads, links[place, USER], written)
+        slots[count], overlaps[count, 0] = slot(neighbour), pulls[at]
+        is_another = links[place, USER] != np.int32(user)
+        count += is_another & (links[place, LIKED] >= 0) & (neighbour > oldest)
+    slots, overlaps, _ = tally(slots[:count], overlaps[:count])
     likeness = np.empty(len(slots), np.float32)
     for at in range(len(slots)):
         length = links[slots[at], VISIT_LENGTH if by_visit else USER_LENGTH]
         likeness[at] = overlaps[at, 0] / np.sqrt(np.float32(length + 3)) * (length > 1)
+    chosen = best(np.arange(len(slots), dtype=np.int32), likeness, _NEIGHBOURS)
+    numbers, kept = np.empty(len(chosen), np.int64), np.empty(len(chosen), np.float32)
+    for at in range(len(chosen)):
+        kept[at] = likeness[chosen[at]]
+        numbers[at] = written - slot(written - slots[chosen[at]]) if kept[at] > 0 else 0
+    return numbers, kept
 
-    nearest = best(np.arange(len(slots), dtype=np.int32), likeness, _NEIGHBOURS)
-    numbers = np.empty(len(nearest), np.int64)
-    for at in range(len(nearest)):
-        numbers[at] = (written - (written - slots[nearest[at]]) % RING) * (
-            likeness[nearest[at]] > 0
-        )
-    voted = np.empty(len(nearest) * _VOTES + 1, np.int32)
-    votes, count = np.empty((len(voted), 2), np.float32), 0
+
+@kernel
+def _neighbours(
+    items: Items,
+    weights: Scores,
+    user: int,
+    by_visit: bool,
+    links: Array,
+    item_heads: Array,
+    user_heads: Array,
+    written: int,
+) -> tuple[Items, Array, Array]:
+    acts, pulls = _sharers(items, weights, links, item_heads, written)
+    numbers, likeness = _nearest(acts, pulls, user, by_visit, links, user_heads, written)
+    voted = np.empty(len(numbers) * _VOTES + 1, np.int32)
+    votes, count = np.empty((len(voted), 2), np.float32), np.uint64(0)
     for step in range(_VOTES):
         fading = np.float32(1 if by_visit else 1 / (1 + step / 8))
-        for at in range(len(nearest)):
+        for at in range(len(numbers)):
             number = numbers[at]
             if number:
-                vote, voted[count] = likeness[nearest[at]] ** 2, acts[slot(number)]["item"]
+                vote, voted[count] = likeness[at] * likeness[at], links[slot(number), LIKED]
                 votes[count, 0] = vote * fading
                 votes[count, 1] = vote * np.float32(32) / np.float32(32 + written - number)
-                count += acts[slot(number)]["weight"] > 0
+                count += np.uint64(voted[count] >= 0)
                 if by_visit:
-                    onward = links[slot(number), NEXT_IN_VISIT]
-                    numbers[at] = number + onward if onward else 0
+                    numbers[at] = _next_in_visit(links, number)
                 else:
                     numbers[at] = before(links, number, SAME_USER, written)
     return tally(voted[:count], votes[:count])
 
 
 @kernel
+def _next_in_visit(links: Array, number: int) -> int:
+    onward = links[slot(number), NEXT_IN_VISIT]
+    return number + onward if number and onward else 0
+
+
+@kernel
 def _followers(
-    items: Items,
-    weights: Scores,
-    user: int,
-    acts: Array,
-    links: Array,
-    item_heads: Array,
-    written: int,
-) -> tuple[Items, Array, Items]:
+    items: Items, weights: Scores, user: int, links: Array, item_heads: Array, written: int
+) -> tuple[Items, Array, Array]:
     voted = np.empty(_FOLLOWED_ITEMS * _FOLLOWED_ACTS * 3, np.int32)
     votes, count = np.zeros((len(voted), 2), np.float32), 0
     for index in range(min(len(items), _FOLLOWED_ITEMS)):
@@ -186,15 +204,14 @@ def _followers(
         for _ in range(_FOLLOWED_ACTS >> index):
             if not number:
                 break
-            own = links[slot(number)]
-            if acts[slot(number)]["user"] != user and acts[slot(number)]["weight"] > 0:
-                following = number + own[NEXT_IN_VISIT] if own[NEXT_IN_VISIT] else 0
-                onward = links[slot(following), NEXT_IN_VISIT] if following else 0
-                preceding = before(links, number, SAME_USER, written) if own[VISIT_START] else 0
-                others = (following, following + onward if onward else 0, preceding)
+            own = slot(number)
+            if links[own, USER] != np.int32(user) and links[own, LIKED] >= 0:
+                following, is_first = _next_in_visit(links, number), not links[own, VISIT_START]
+                preceding = 0 if is_first else before(links, number, SAME_USER, written)
+                others = (following, _next_in_visit(links, following), preceding)
                 for place in range(3):
-                    if others[place] and acts[slot(others[place])]["weight"] > 0:
-                        voted[count] = acts[slot(others[place])]["item"]
+                    if others[place] and links[slot(others[place]), LIKED] >= 0:
+                        voted[count] = links[slot(others[place]), LIKED]
                         votes[count, 0] = freshness * (1 if place == 0 else 0.5)
                         votes[count, 1] = freshness * (place == 0 and index == 0)
                         count += 1

@@ -28,7 +28,7 @@ class Tallied:
         return _look_up(*query, items)
 
 
-def unless_empty(found: tuple[Items, Array, Items]) -> Tally | None:
+def unless_empty(found: tuple[Items, Array, Array]) -> Tally | None:
     return Tally(*found) if len(found[0]) else None
 
 
