@@ -6,28 +6,28 @@ from pathlib import Path
 import orjson
 
 from upwell.delivery import Delivery
-from upwell.messages import now_ms
+from upwell.messages import Kind, Message, now_ms
 from upwell.mirror.mirror import Mirror
 from upwell.pipeline.recommender import recommend
 from upwell.pipeline.strategies import readiness
 from upwell.pipeline.warming import warm
 from upwell.queries import Query
 from upwell.settings import Settings
-from upwell_services.cli.session import session
+from upwell_services.cli.session import consumer_for, session
 from upwell_services.cli.shop import Shop
 from upwell_services.worker.service import work_once
 
 
 def compile_kernels(folder: Path) -> None:
     shop, settings = Shop(), Settings(data_dir=folder, switch_examples=1000)
-    messages = {
+    messages: dict[Kind, list[Message]] = {
         "items": [product.listing for product in shop.products],
         "users": [shopper.profile for shopper in shop.shoppers],
         "events": shop.history(until_ms=now_ms()),
     }
-    with session(settings, consume=True) as connection:
+    with consumer_for(settings) as check_consumer, session(settings) as connection:
         for kind, own in messages.items():
-            delivery = Delivery(connection, kind)
+            delivery = Delivery(connection, kind, check_consumer)
             delivery.send(list(map(orjson.dumps, own)))
             delivery.wait()
         for _ in range(2):  # the second refresh starts from the first one's models
