@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 
 
 def release_freed_memory() -> None:
-    """glibc keeps what loading a model freed, which can be a fifth of the process."""
+    """glibc keeps what a burst of work freed, which can be half of the process."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 

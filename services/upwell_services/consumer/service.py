@@ -6,13 +6,13 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 
-from upwell.bus.base import Bus, Offsets, Reader
+from upwell.bus.base import Offsets, Reader
 from upwell.connection import Connection
 from upwell.errors import UnavailableError
 from upwell.learning.ingest import Ingest
 from upwell.learning.warming import warm
 from upwell.metrics.recording import Recorder
-from upwell.running import RETRY_SECONDS, patiently
+from upwell.running import RETRY_SECONDS, patiently, release_freed_memory
 from upwell.store.counts import OffsetsMovedError
 from upwell.store.store import Store
 
@@ -41,13 +41,6 @@ def consume(connection: Connection, stop: threading.Event) -> None:
                 stop.wait(RETRY_SECONDS)
 
 
-def drain(store: Store, bus: Bus, ingest: Ingest) -> None:
-    """Apply what is on the bus now."""
-    with closing(_Loop(store, ingest)) as loop, closing(bus.reader(loop.resume)) as reader:
-        while any(bus.backlog(store.counts.all_applied()).values()):
-            loop.step(reader)
-
-
 class _Loop:
     """With a backlog, one batch is applied while the next is read, so Redis is never idle long."""
 
@@ -57,6 +50,7 @@ class _Loop:
         self._applier = ThreadPoolExecutor(1)
         self._applying: Future[None] | None = None
         self._commit_at = 0.0
+        self._was_behind = False
 
     def resume(self, sources: list[str]) -> Offsets:
         self._finish()
@@ -71,10 +65,11 @@ class _Loop:
             chunks = reader.poll(_POLL_SECONDS)
         finally:
             self._finish()
-        if (
-            sum(len(chunk.offsets) for chunk in chunks) > _BACKLOG
-            and time.monotonic() < self._commit_at
-        ):
+        is_behind = sum(len(chunk.offsets) for chunk in chunks) > _BACKLOG
+        if self._was_behind and not is_behind:
+            release_freed_memory()
+        self._was_behind = is_behind
+        if is_behind and time.monotonic() < self._commit_at:
             self._applying = self._applier.submit(self._ingest.apply, chunks)
             return
         if chunks:

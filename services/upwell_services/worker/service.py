@@ -9,7 +9,7 @@ from upwell.learning.expiry import expire
 from upwell.learning.refresh import messages_seen, refresh
 from upwell.messages import now_ms
 from upwell.metrics import gauges
-from upwell.running import every
+from upwell.running import every, release_freed_memory
 from upwell.signals.registry import published
 from upwell.store.store import Store
 
@@ -55,6 +55,7 @@ def _refresh_if_due(connection: Connection, *, may_be_early: bool) -> None:
         with lease.kept():
             if _is_due(connection, may_be_early):  # another worker may just have finished
                 refresh(store, connection.settings, lease)
+        release_freed_memory()
 
 
 def _is_due(connection: Connection, may_be_early: bool) -> bool:
