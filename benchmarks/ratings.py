@@ -25,7 +25,7 @@ from scipy.sparse import csr_matrix
 from threadpoolctl import threadpool_limits
 
 from benchmarks.accuracy import FOLDER
-from upwell.learning.eventlog import EventLog
+from upwell.learning.models.eventlog import EventLog
 from upwell.learning.taste import Weighting, acted_on
 from upwell.methods.parts.learner import Training
 from upwell.methods.settings import BlendPart

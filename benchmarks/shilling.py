@@ -25,8 +25,8 @@ from benchmarks import accuracy
 from upwell.evaluation.loading import load
 from upwell.evaluation.metrics import answer_ranks, ndcg
 from upwell.evaluation.rehearsal import Rehearsal
-from upwell.learning.eventlog import EventLog
-from upwell.learning.lockstep import flagged
+from upwell.learning.models.eventlog import EventLog
+from upwell.learning.models.lockstep import flagged
 from upwell.settings import Settings
 from upwell.store.layout import BUILT_IN_TYPES, RATE, RECORD, STAMPED
 

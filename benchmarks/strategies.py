@@ -92,7 +92,7 @@ def stocked(size, **options):
 
 def fit_seconds(app):
     """By strategy, from the lines that a refresh logs."""
-    logger, lines = logging.getLogger("upwell.learning.training"), BufferingHandler(1000)
+    logger, lines = logging.getLogger("upwell.learning.models.training"), BufferingHandler(1000)
     logger.setLevel(logging.INFO)
     logger.addHandler(lines)
     try:

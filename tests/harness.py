@@ -11,8 +11,8 @@ import orjson
 from upwell.bus.base import Chunk, source_name
 from upwell.connection import connect
 from upwell.export import stored
-from upwell.learning.ingest import Ingest
-from upwell.learning.refresh import refresh
+from upwell.learning.live.ingest import Ingest
+from upwell.learning.models.refresh import refresh
 from upwell.messages import now_ms
 from upwell.mirror.mirror import Mirror
 from upwell.pipeline.recommender import recommend

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import jensenshannon
 
-from upwell.learning.eventlog import EventLog
+from upwell.learning.models.eventlog import EventLog
 from upwell.learning.segments import of_profile
 from upwell.learning.taste import Weighting
 from upwell.methods import rbm

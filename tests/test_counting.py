@@ -9,7 +9,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from upwell.arrays import best, distinct
-from upwell.learning import clock, counting, ratings, rows
+from upwell.learning import counting, rating_scale, rows
+from upwell.learning.live import clock
 from upwell.learning.taste import Weighting, acted_on, strengths, time_order
 from upwell.settings import Settings
 from upwell.signals.tally import Tallied, tally_of
@@ -212,4 +213,4 @@ def test_a_backfill_before_the_first_event_ages_at_its_own_rate():
     ],
 )
 def test_the_rating_scale_is_inferred(values, scale):
-    assert ratings.inferred_scale(ratings.tallied(b"", np.array(values))) == scale
+    assert ratings.inferred_scale(rating_scale.tallied(b"", np.array(values))) == scale

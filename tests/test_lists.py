@@ -129,7 +129,7 @@ def test_a_strategy_that_cannot_serve_says_why(app):
 
 
 def test_a_new_process_sees_what_a_running_one_does_after_the_feed_is_trimmed(app, monkeypatch):
-    monkeypatch.setattr("upwell.learning.folding._LEAST_BYTES", 0)
+    monkeypatch.setattr("upwell.learning.live.folding._LEAST_BYTES", 0)
     app.send([event("first", "i0")])
     app.ids()
     for batch in range(12):

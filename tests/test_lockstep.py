@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from upwell.learning.eventlog import EventLog
-from upwell.learning.lockstep import flagged
+from upwell.learning.models.eventlog import EventLog
+from upwell.learning.models.lockstep import flagged
 from upwell.learning.taste import Weighting
 from upwell.settings import Settings
 from upwell.store.layout import BUILT_IN_TYPES, RECORD

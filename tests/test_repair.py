@@ -15,8 +15,8 @@ from upwell.connection import connect
 from upwell.delivery import Delivery
 from upwell.errors import UpwellError
 from upwell.learning.agreement import agree
-from upwell.learning.expiry import expire
-from upwell.learning.rebuild import rebuild
+from upwell.learning.live.expiry import expire
+from upwell.learning.live.rebuild import rebuild
 from upwell.messages import now_ms
 from upwell.store.backup import copy_of, load_backup
 from upwell.store.counts import OffsetsMovedError
@@ -127,7 +127,7 @@ def test_a_rebuild_under_traffic_equals_a_fresh_count_with_the_new_weights(
 
 def test_flagged_accounts_leave_later_counts_and_rebuilds(app, monkeypatch):
     app.send([event("bot", "spam"), event("ann", "a", minute=1)])
-    monkeypatch.setattr("upwell.learning.refresh.flagged", lambda log, _: log.owners[:1])
+    monkeypatch.setattr("upwell.learning.models.refresh.flagged", lambda log, _: log.owners[:1])
     app.refresh()
     app.send([event("bot", "more")])
     assert app.popularity() == {"spam": 1, "a": 1}
@@ -203,7 +203,7 @@ def test_idle_visitors_and_the_rows_of_gone_items_expire_and_nothing_else(app, m
     app.send([{"item_id": "listed"}], "items")
     for days, users in ((0, 3), (89, 3), (91, 1)):
         monkeypatch.setattr(
-            "upwell.learning.expiry.now_ms", lambda days=days: now_ms() + days * DAY
+            "upwell.learning.live.expiry.now_ms", lambda days=days: now_ms() + days * DAY
         )
         expire(app.store, app.settings)
         assert len(app.stored()) == users

@@ -18,8 +18,8 @@ from upwell.evaluation import Plan, evaluate
 from upwell.files.options import ReadOptions
 from upwell.files.reader import read_files
 from upwell.files.writer import write_file
-from upwell.learning.refresh import stored_log
-from upwell.learning.training import fitted
+from upwell.learning.models.refresh import stored_log
+from upwell.learning.models.training import fitted
 from upwell.methods import profile
 from upwell.mirror.scene import Scene, model_from
 from upwell.pipeline import strategies
@@ -225,7 +225,7 @@ def test_a_stored_switch_outlives_a_source_that_it_uses(make_app):
 
 def test_the_switch_keeps_a_method_that_helps_and_drops_one_that_does_not(make_app, monkeypatch):
     """Each user takes up what the one they follow liked, which nothing else can foresee."""
-    monkeypatch.setattr("upwell.learning.tuning.MIN_EXAMPLES", 100)
+    monkeypatch.setattr("upwell.learning.models.tuning.MIN_EXAMPLES", 100)
     app, random = make_app(strategies=["social", "random"]), np.random.default_rng(0)
     app.send([{"user_id": f"fan{n}", "follows": [f"star{n}"]} for n in range(400)], "users")
     for role, start in (("star", 0), ("fan", 10_000)):

@@ -11,7 +11,7 @@ from upwell.evaluation.loading import load
 from upwell.evaluation.outcomes import Plan
 from upwell.evaluation.questioning import question_log
 from upwell.evaluation.rehearsal import Rehearsal
-from upwell.learning import examples, trees, tuning
+from upwell.learning.models import examples, trees, tuning
 from upwell.mirror.scene import Scene
 from upwell.pipeline import strategies
 from upwell.pipeline.features import SITUATIONS
@@ -127,7 +127,7 @@ def test_a_switch_goes_live_only_with_enough_data_and_if_it_is_no_worse(make_app
     assert len(learned.report["dropped"]) > len(learned.sources)
     assert app.ask("new")["strategy"] == "blend:no-history"
 
-    monkeypatch.setattr("upwell.learning.blends.Blends.trained", lambda self, *_: self)
+    monkeypatch.setattr("upwell.learning.models.blends.Blends.trained", lambda self, *_: self)
     app.refresh()
     assert "held back" in app.mirror.scene.switch.report["verdict"]
     assert app.mirror.scene.switch.arrays["weights"].tolist() == learned.arrays["weights"].tolist()

@@ -7,7 +7,7 @@ import numpy as np
 import orjson
 
 from upwell.documents import current, is_live
-from upwell.learning.records import nameless_event_id
+from upwell.learning.live.records import nameless_event_id
 from upwell.messages import Kind, Message, with_readable_times
 from upwell.store import layout
 from upwell.store.logs import History

@@ -45,7 +45,7 @@ def rebuild_command(**flags: Any) -> None:
     """Count the stored events again with these settings, while lists go on being served."""
     from rich.console import Console
 
-    from upwell.learning.rebuild import rebuild
+    from upwell.learning.live.rebuild import rebuild
     from upwell.settings import load_settings
     from upwell_services.cli.session import session
     from upwell_services.worker.service import work_once
@@ -83,8 +83,8 @@ def backup_command(file: Path, **flags: Any) -> None:
 def restore_command(file: Path, **flags: Any) -> None:
     """Load a backup into an empty namespace, on any Redis and either bus."""
     from upwell.bus.streams import StreamsBus
-    from upwell.learning.ingest import Ingest
-    from upwell.learning.rebuild import rebuild
+    from upwell.learning.live.ingest import Ingest
+    from upwell.learning.live.rebuild import rebuild
     from upwell.settings import load_settings
     from upwell.store.backup import check_backup, load_backup
     from upwell_services.cli.session import session

@@ -9,8 +9,8 @@ from contextlib import closing
 from upwell.bus.base import Offsets, Reader
 from upwell.connection import Connection
 from upwell.errors import UnavailableError
-from upwell.learning.ingest import Ingest
-from upwell.learning.warming import warm
+from upwell.learning.live.ingest import Ingest
+from upwell.learning.live.warming import warm
 from upwell.metrics.recording import Recorder
 from upwell.running import RETRY_SECONDS, patiently, release_freed_memory
 from upwell.store.counts import OffsetsMovedError

@@ -17,7 +17,7 @@ from upwell.errors import (
     UnavailableError,
     UpwellError,
 )
-from upwell.learning.accounts import merge_obstacle
+from upwell.learning.live.accounts import merge_obstacle
 from upwell.messages import ID_FIELDS, KINDS, SHAPES, Kind, Message, MessageParser, owner_of
 from upwell.replies import Accepted
 from upwell.store.logs import is_account

@@ -5,8 +5,8 @@ import time
 
 from upwell.connection import Connection
 from upwell.errors import UnavailableError, UpwellError
-from upwell.learning.expiry import expire
-from upwell.learning.refresh import messages_seen, refresh
+from upwell.learning.live.expiry import expire
+from upwell.learning.models.refresh import messages_seen, refresh
 from upwell.messages import now_ms
 from upwell.metrics import gauges
 from upwell.running import every, release_freed_memory

@@ -7,7 +7,7 @@ import orjson
 
 from upwell.bus.base import Chunk, Offsets
 from upwell.bus.kafka_topics import Layout
-from upwell.learning.decoding import dead_letter
+from upwell.learning.live.decoding import dead_letter
 from upwell.messages import now_ms
 
 log = logging.getLogger(__name__)

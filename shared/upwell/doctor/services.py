@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from upwell.bus.base import Offsets
 from upwell.doctor.findings import Finding, fault, warning
 from upwell.errors import UnavailableError
-from upwell.learning.refresh import messages_seen
+from upwell.learning.models.refresh import messages_seen
 from upwell.messages import now_ms
 from upwell.settings import Settings
 from upwell.signals.registry import published

@@ -7,8 +7,8 @@ import numpy as np
 
 from upwell.arrays import Items, first_equal
 from upwell.documents import current, merged
-from upwell.learning.eventlog import EventLog, Extras
-from upwell.learning.records import add_segments, to_records
+from upwell.learning.live.records import add_segments, to_records
+from upwell.learning.models.eventlog import EventLog, Extras
 from upwell.learning.segments import of_profile
 from upwell.messages import ID_FIELDS, Kind, MessageParser, now_ms
 from upwell.mirror.variants import products_of

@@ -9,10 +9,10 @@ from upwell.arrays import Array, Arrays
 from upwell.documents import current, is_live
 from upwell.errors import InvalidInputError
 from upwell.evaluation.loading import Loaded
-from upwell.learning import ratings
-from upwell.learning.replay import Replay
+from upwell.learning import rating_scale
+from upwell.learning.models.replay import Replay
+from upwell.learning.models.training import fitted
 from upwell.learning.taste import Weighting
-from upwell.learning.training import fitted
 from upwell.mirror.scene import Scene, model_from
 from upwell.pipeline import sheep, strategies
 from upwell.pipeline.stages import Ranked, Turn, leaving_out
@@ -48,7 +48,7 @@ class Rehearsal:
         scene.weighting = self.weighting_at(0)
 
     def weighting_at(self, end: int) -> Weighting:
-        return self._weighting(ratings.tallied(b"", self._ratings_between(0, end)))
+        return self._weighting(rating_scale.tallied(b"", self._ratings_between(0, end)))
 
     def questions(self, start: int, end: int, limit: int) -> Array:
         """Up to `limit` of the events in this span that are questions, spread evenly."""
@@ -59,7 +59,7 @@ class Rehearsal:
 
     def learn_until(self, end: int) -> None:
         if len(new := self._ratings_between(self._replay.position, end)):
-            self._tally = ratings.tallied(self._tally, new)
+            self._tally = rating_scale.tallied(self._tally, new)
             self._scene.weighting = self._weighting(self._tally)
         self._replay.learn_until(end)
 

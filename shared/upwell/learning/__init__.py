@@ -1,1 +1,1 @@
-"""From messages to stored state, and from stored state to models."""
+"""What events mean and count for. Live ingest, training and lists all read them through this."""

@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 
 from upwell.errors import UpwellError
-from upwell.learning.ratings import inferred_scale
+from upwell.learning.rating_scale import inferred_scale
 from upwell.settings import Settings
 from upwell.store.store import Store
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from upwell.arrays import Array, Items, Mask, Record, Scores, first_equal, kernel
 from upwell.learning.agreement import packed, unpacked
-from upwell.learning.ratings import inferred_scale
+from upwell.learning.rating_scale import inferred_scale
 from upwell.settings import Settings
 from upwell.store.layout import BUILT_IN_TYPES, BUY, IMPRESSION, RATE, RETURN
 

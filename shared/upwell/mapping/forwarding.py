@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 import orjson
 
 from upwell.bus.base import Bus, Chunk
-from upwell.learning.decoding import dead_letter
+from upwell.learning.live.decoding import dead_letter
 from upwell.mapping.mapper import Outcome, Received
 from upwell.messages import Kind, now_ms
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from upwell.arrays import Items, Mask, Scores, best, distinct
-from upwell.learning.records import scrambled
+from upwell.learning.live.records import scrambled
 from upwell.mirror.scene import Scene
 from upwell.signals.base import Taste
 from upwell.signals.tally import Tallied, Tally, tally_of

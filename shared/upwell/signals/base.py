@@ -10,7 +10,7 @@ from upwell.arrays import Array, Items, Mask, Scores
 from upwell.messages import Message
 
 if TYPE_CHECKING:
-    from upwell.learning.eventlog import EventLog
+    from upwell.learning.models.eventlog import EventLog
     from upwell.learning.taste import Weighting
 
 

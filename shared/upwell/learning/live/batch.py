@@ -7,9 +7,10 @@ import numpy as np
 from upwell.arrays import Array
 from upwell.bus.base import RECEIPT_KEY
 from upwell.experiments import OUTCOMES, Ticket
-from upwell.learning import admission, counting
-from upwell.learning.decoding import Decoded
-from upwell.learning.records import add_segments, to_records
+from upwell.learning import counting
+from upwell.learning.live import admission
+from upwell.learning.live.decoding import Decoded
+from upwell.learning.live.records import add_segments, to_records
 from upwell.learning.taste import Weighting
 from upwell.messages import Message, now_ms
 from upwell.metrics.recording import histogram

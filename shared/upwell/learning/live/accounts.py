@@ -3,8 +3,8 @@
 import numpy as np
 
 from upwell.experiments import unit_of
-from upwell.learning.admission import admit, cut
-from upwell.learning.records import Arrivals
+from upwell.learning.live.admission import admit, cut
+from upwell.learning.live.records import Arrivals
 from upwell.store import layout
 from upwell.store.logs import Guard, History, is_account
 from upwell.store.store import Store

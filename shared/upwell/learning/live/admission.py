@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from upwell.arrays import Array, first_equal, long_kernel
-from upwell.learning import clock, ratings
-from upwell.learning.records import Arrivals
+from upwell.learning import rating_scale
+from upwell.learning.live import clock
+from upwell.learning.live.records import Arrivals
 from upwell.store import layout
 from upwell.store.counts import before
 from upwell.store.layout import Runs
@@ -141,7 +142,7 @@ def _give_ticks(store: Store, records: Array, in_time_order: Array) -> None:
     while True:
         marks, tally = store.clock()
         records["tick"][order], advanced = clock.advance(marks, records["time"][order])
-        if store.swap_clock(marks, advanced, ratings.tallied(tally, new_ratings)):
+        if store.swap_clock(marks, advanced, rating_scale.tallied(tally, new_ratings)):
             return
 
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from upwell.learning import admission, counting, rows
+from upwell.learning import counting, rows
+from upwell.learning.live import admission
 from upwell.learning.taste import Weighting
 from upwell.store.layout import RECORD, Runs
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from upwell.arrays import Array, kernel, numbered
 from upwell.learning import counting, rows
-from upwell.learning.eventlog import EventLog
+from upwell.learning.models.eventlog import EventLog
 from upwell.mirror.scene import Scene
 from upwell.pipeline.subject import Subject, subject_of
 from upwell.store.layout import PAIR, Runs

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from upwell.arrays import Array, Arrays
-from upwell.learning import examples
-from upwell.learning.blends import Blends
-from upwell.learning.eventlog import EventLog
-from upwell.learning.examples import Notebook, Packed, restricted
-from upwell.learning.trees import fit_trees
+from upwell.learning.models import examples
+from upwell.learning.models.blends import Blends
+from upwell.learning.models.eventlog import EventLog
+from upwell.learning.models.examples import Notebook, Packed, restricted
+from upwell.learning.models.trees import fit_trees
 from upwell.mirror.scene import Scene
 from upwell.pipeline import strategies
 from upwell.pipeline.features import SITUATIONS, SOURCES

@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 
 from upwell.arrays import Array, Scores, kernel, long_kernel
-from upwell.learning.examples import Packed, restricted
+from upwell.learning.models.examples import Packed, restricted
 from upwell.pipeline.features import SITUATIONS, source_named
 from upwell.signals.switch import blend, softmax, terms_of
 from upwell.signals.trending import AGE_COLUMN

@@ -9,8 +9,8 @@ campaign is found as a burst is.
 import numpy as np
 
 from upwell.arrays import Array, Mask, long_kernel
-from upwell.learning.blindness import Acts, blindness
-from upwell.learning.eventlog import EventLog
+from upwell.learning.models.blindness import Acts, blindness
+from upwell.learning.models.eventlog import EventLog
 from upwell.learning.taste import Weighting
 from upwell.store.layout import IMPRESSION
 

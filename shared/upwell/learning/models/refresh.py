@@ -9,11 +9,11 @@ import orjson
 from upwell.arrays import Arrays
 from upwell.documents import current, is_live
 from upwell.errors import UnavailableError
-from upwell.learning.eventlog import EventLog, Extras
-from upwell.learning.lockstep import flagged
+from upwell.learning.models.eventlog import EventLog, Extras
+from upwell.learning.models.lockstep import flagged
+from upwell.learning.models.training import fitted
 from upwell.learning.segments import of_profile
 from upwell.learning.taste import Weighting
-from upwell.learning.training import fitted
 from upwell.messages import KINDS, Message, now_ms
 from upwell.mirror.variants import products_of
 from upwell.pipeline.strategies import check_enabled

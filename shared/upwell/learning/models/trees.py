@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from upwell.arrays import Array, Arrays, long_kernel
-from upwell.learning.blends import Blends
-from upwell.learning.examples import Packed, restricted
+from upwell.learning.models.blends import Blends
+from upwell.learning.models.examples import Packed, restricted
 from upwell.signals.switch import DEPTH, RERANKED, blend, terms_of, tree_inputs
 from upwell.signals.trending import AGE_COLUMN
 

@@ -21,11 +21,12 @@ import numpy as np
 
 from upwell.arrays import Array
 from upwell.bus.base import Chunk
-from upwell.learning import admission, rows
-from upwell.learning.batch import Events, Tallies, note_outcome
-from upwell.learning.decoding import Decoded, dead_letter, decode
-from upwell.learning.folding import fold_if_due, forget_acts
-from upwell.learning.profiles import apply_changes
+from upwell.learning import rows
+from upwell.learning.live import admission
+from upwell.learning.live.batch import Events, Tallies, note_outcome
+from upwell.learning.live.changes import apply_changes
+from upwell.learning.live.decoding import Decoded, dead_letter, decode
+from upwell.learning.live.folding import fold_if_due, forget_acts
 from upwell.learning.taste import Weighting
 from upwell.messages import KINDS, MessageParser
 from upwell.metrics.recording import Recorder

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from upwell.arrays import Arrays
 from upwell.documents import merged
-from upwell.learning.eventlog import Catalogue, EventLog
+from upwell.learning.models.eventlog import Catalogue, EventLog
+from upwell.learning.models.tuning import learn_switch
 from upwell.learning.taste import Weighting
-from upwell.learning.tuning import learn_switch
 from upwell.mirror.scene import Scene, model_from
 from upwell.settings import Settings
 from upwell.signals.base import TrainingData

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from upwell.arrays import Array, Arrays, kernel, numbered
-from upwell.learning.eventlog import EventLog
-from upwell.learning.replay import Replay
+from upwell.learning.models.eventlog import EventLog
+from upwell.learning.models.replay import Replay
 from upwell.mirror.scene import Scene
 from upwell.pipeline.features import facts_of, gathered, situation_of, source_named
 from upwell.pipeline.stages import Turn, leaving_out

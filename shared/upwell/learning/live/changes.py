@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Protocol, TypeVar
 
 from upwell.documents import Version, merged
-from upwell.learning.accounts import erase, merge, merge_obstacle
-from upwell.learning.decoding import Decoded
+from upwell.learning.live.accounts import erase, merge, merge_obstacle
+from upwell.learning.live.decoding import Decoded
 from upwell.messages import ID_FIELDS, Message, now_ms
 from upwell.store.store import Store
 

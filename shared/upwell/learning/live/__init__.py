@@ -1,0 +1,1 @@
+"""From messages on the bus to stored state. `ingest` states the order."""

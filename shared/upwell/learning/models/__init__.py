@@ -1,0 +1,1 @@
+"""From stored state to models and the switch. `refresh` states the order."""
