@@ -6,7 +6,7 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 
-from upwell.bus.base import Offsets, Reader
+from upwell.bus.base import Bus, Offsets, Reader
 from upwell.connection import Connection
 from upwell.errors import UnavailableError
 from upwell.learning.live.ingest import Ingest
@@ -39,6 +39,13 @@ def consume(connection: Connection, stop: threading.Event) -> None:
                 log.warning("%s; trying again", error)
                 reader.rewind()
                 stop.wait(RETRY_SECONDS)
+
+
+def drain(store: Store, bus: Bus, ingest: Ingest) -> None:
+    """Apply what is on the bus now."""
+    with closing(_Loop(store, ingest)) as loop, closing(bus.reader(loop.resume)) as reader:
+        while any(bus.backlog(store.counts.all_applied()).values()):
+            loop.step(reader)
 
 
 class _Loop:
