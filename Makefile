@@ -1,16 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
-KERNELS := .venv/kernels
 
 .PHONY: bench demo test lint install requirements test-programs
 
 # Everything on one machine, with a generated shop. Flags: make demo ARGS="--port 9000"
-demo: $(INSTALLED) $(KERNELS)
+demo: $(INSTALLED)
 	@$(BIN)/upwell demo $(ARGS)
 
 # Every check. Flags for pytest: make test ARGS="-k kafka"
-test: test-programs lint $(KERNELS)
+test: test-programs lint
 	$(BIN)/pytest $(ARGS)
 
 lint: $(INSTALLED)
@@ -22,13 +21,8 @@ lint: $(INSTALLED)
 install: $(INSTALLED)
 
 # Takes about an hour, and needs wrk. One part: make bench ARGS=serving
-bench: test-programs $(INSTALLED) $(KERNELS)
+bench: test-programs $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)
-
-# Numba's cache does not notice a change to a kernel that a cached one calls from another file.
-$(KERNELS): $(shell find shared -name '*.py') | $(INSTALLED)
-	@find shared -name '*.nb[ic]' -delete
-	@touch $@
 
 # Pins what pyproject.toml asks for. To move the pins on: make requirements ARGS=--upgrade
 requirements: $(BIN)/pip

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import sys
 
 from benchmarks.chart import RESULTS, draw
@@ -10,9 +11,15 @@ NAMES = (
     "ingest",
     "serving",
     "real_logs",
+    "swap",
     "options",
+    "routes",
+    "strategies",
+    "extremes",
     "commands",
+    "command_times",
     "scale",
+    "division",
     "freshness",
     "als",
     "memory",
@@ -21,6 +28,7 @@ NAMES = (
     "methods",
     "ratings",
 )
+NEEDING_GORSE = ("gorse.speed", "gorse.accuracy")
 
 
 def show(name, value, depth=0):
@@ -39,7 +47,7 @@ def show(name, value, depth=0):
 
 if __name__ == "__main__":
     RESULTS.mkdir(exist_ok=True)
-    for name in sys.argv[1:] or NAMES:
+    for name in sys.argv[1:] or NAMES + (NEEDING_GORSE if "GORSE_URL" in os.environ else ()):
         show(name, figures := importlib.import_module(f"benchmarks.{name}").measure())
         (RESULTS / f"{name}.json").write_text(json.dumps(figures, default=float))
     draw()

@@ -213,4 +213,4 @@ def test_a_backfill_before_the_first_event_ages_at_its_own_rate():
     ],
 )
 def test_the_rating_scale_is_inferred(values, scale):
-    assert ratings.inferred_scale(rating_scale.tallied(b"", np.array(values))) == scale
+    assert rating_scale.inferred_scale(rating_scale.tallied(b"", np.array(values))) == scale

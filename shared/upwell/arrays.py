@@ -1,12 +1,14 @@
-"""Array types, and the decorator that compiles a kernel."""
+"""Array types, and the small kernels that many others are built from."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import accumulate
-from typing import Any, TypeVar, cast
+from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
+
+from upwell.compiling import kernel as kernel
+from upwell.compiling import long_kernel as long_kernel
 
 Array = NDArray[Any]
 Items = NDArray[np.int32]
@@ -15,23 +17,7 @@ Mask = NDArray[np.bool_]
 Record = Any  # one element of a structured array
 Arrays = dict[str, Array]
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-# Everything in `fastmath` but the promise of no NaN or infinity: a missing value is NaN.
-_VECTORISE = {"reassoc", "contract", "arcp", "nsz", "afn"}
 _EMPTY = 0xFFFFFFFF
-
-
-def kernel(function: Function) -> Function:
-    """Compile on first use, and cache the machine code on disk."""
-    compiler = numba.njit(cache=True, fastmath=_VECTORISE, error_model="numpy")
-    return cast(Function, compiler(function))
-
-
-def long_kernel(function: Function) -> Function:
-    """A kernel that runs long enough to let other threads have the interpreter meanwhile."""
-    compiler = numba.njit(cache=True, fastmath=_VECTORISE, error_model="numpy", nogil=True)
-    return cast(Function, compiler(function))
 
 
 def grown(array: Array, length: int, fill: float = 0) -> Array:
