@@ -37,7 +37,7 @@ def changed(settings, **changes):
 
 def places(app, shard="*"):
     name = app.settings.namespace
-    keys = app.store.server.call("KEYS", f"{name}:{{{name}:{shard}}}:*")
+    keys = app.store.server.call("KEYS", f"{name}:{{{name}:{shard}[.}}]*")
     return [tuple(key.decode().split(f"{{{name}:", 1)[1].split("}:", 1)) for key in sorted(keys)]
 
 

@@ -71,5 +71,5 @@ def events_of(
         if flags & layout.NAMELESS:
             event["event_id"] = nameless_event_id(time, position)
         if flags & layout.NOTED:
-            event |= orjson.loads(next(notes))
+            event |= with_readable_times(orjson.loads(next(notes)))
         yield event
