@@ -7,7 +7,7 @@ Gorse serves in its cheapest personal mode: neighbours by common users with no r
 `context_size` 1, `cache_size` 20, and popularity as the fallback. No cycle runs while it is timed,
 except the one that `freshness` starts. Give it `n_jobs` for every core, send its log to /dev/null,
 and keep both stores in PostgreSQL (on a Unix socket, with `synchronous_commit` off, as Redis syncs
-once a second), which is faster than SQLite under concurrent requests.
+once a second). SQLite serves lists about as fast, but takes single events at half the rate.
 
 Gorse answers a write once it is stored and Upwell once it is on the bus, so Upwell's rate is also
 given until the last event is applied. Memory is that of Gorse and its stores, and of Redis, the
