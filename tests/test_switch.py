@@ -44,6 +44,14 @@ def chains(count, seed=0):
     return sorted(events, key=lambda own: own["timestamp"])
 
 
+def tasteless(count, seed):
+    """Everyone picks by popularity alone."""
+    random, shares = np.random.default_rng(seed), 1 / np.arange(1, 301)
+    items = random.choice(300, count, p=shares / shares.sum())
+    users = random.integers(400, size=count // 8 + 1).repeat(8)
+    return [event(f"u{users[n]}", f"i{item}", minute=n / 10) for n, item in enumerate(items)]
+
+
 def batches(messages):
     return [[orjson.dumps(message) for message in messages]]
 
@@ -259,3 +267,15 @@ def test_a_meta_level_hybrid_feeds_one_strategy_to_the_next(hybrid):
 def test_a_bad_hybrid_is_refused_at_the_start(definition, cause):
     with pytest.raises(UpwellError, match=cause):
         strategies.check_settings(Scene(Settings()), Settings(hybrids={"mine": definition}))
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_others_events_reach_a_list_though_the_switch_found_no_tastes(make_app, seed):
+    app = make_app(**QUICK)
+    app.send(tasteless(8000, seed))
+    app.refresh()
+    app.send(visit("watcher", ["anchor"], minute=800))
+    for other in "abc":
+        app.send(visit(other, ["anchor", "new"], minute=800))
+    assert app.ask("watcher")["strategy"].startswith("blend")
+    assert "new" in app.ids("watcher")

@@ -3,9 +3,6 @@
 A watcher has viewed an item of its own; three others then view that item and a brand-new one. The
 clock runs until the watcher's list holds the new item. Upwell's watchers take turns. Gorse gets its
 best case: a cycle starts at once and rewrites no list that it has, and the first watcher counts.
-
-Both sides are held to neighbours, Upwell by `strategy=cooccurrence`: the stream has no tastes in
-it, so the switch can learn to follow popularity alone.
 """
 
 import time
@@ -32,7 +29,6 @@ def _shows(side, number):
 
 
 def upwell_seconds(side, now):
-    side = side._replace(personal=f"{side.personal}?strategy=cooccurrence")
     for number in WATCHERS:
         _watch(side, number, now)
         time.sleep(0.1)

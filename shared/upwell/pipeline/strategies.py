@@ -130,11 +130,7 @@ def _learned(turn: Turn) -> Ranked:
         return names, np.array([added[signals == name].sum(axis=0) for name in names])
 
     ranked = selected(turn, f"{BLEND}:{SITUATIONS[situation]}", candidates, chances, parts)
-    if (
-        len(ranked.items) > _LISTENING_SLOT
-        and not turn.keep
-        and not any(source.follows_others for source in sources)
-    ):
+    if len(ranked.items) > _LISTENING_SLOT and not turn.keep and not switch.follows_others:
         _keep_listening(turn, ranked)
     return ranked
 

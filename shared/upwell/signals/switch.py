@@ -7,6 +7,7 @@ strong the evidence is, and x / max|x|, which says how it compares with the othe
     report      uint8   JSON: what was learned, and how each strategy scored
     scales      float32 (columns,)
     weights     float32 (situations, 2, terms)   for an established item, and for a new one
+    follows     bool    (1,)                     whether others' latest events surely help it
     new_age     float32 (1,)                     ticks; an item is new until then
     splits      int32   (trees, 2^DEPTH - 1)     complete binary trees, breadth first
     thresholds  float32 (trees, 2^DEPTH - 1)
@@ -36,6 +37,7 @@ class Switch:
         self.arrays = arrays
         self.sources: list[str] = orjson.loads(arrays.get("sources", as_bytes([])).tobytes())
         self.report: dict[str, Any] = orjson.loads(arrays.get("report", as_bytes({})).tobytes())
+        self.follows_others = bool(arrays.get("follows", [False])[0])
         if self.sources:
             names = ("scales", "splits", "thresholds", "leaves")
             self._shared: tuple[Any, ...] = (

@@ -18,7 +18,7 @@ from upwell.learning.models.examples import Notebook, Packed, restricted
 from upwell.learning.models.trees import fit_trees
 from upwell.mirror.scene import Scene
 from upwell.pipeline import strategies
-from upwell.pipeline.features import SITUATIONS, SOURCES
+from upwell.pipeline.features import SITUATIONS, SOURCES, source_named
 from upwell.pipeline.stages import Turn
 from upwell.signals.base import TrainingData
 from upwell.signals.switch import Switch, as_bytes
@@ -28,6 +28,7 @@ _HELD_BACK = 0.15
 _SCORED = 600  # held-back questions on which every strategy is run
 _EPOCHS, _REFIT_STEP = 6, 0.01
 _WORTH_KEEPING = 0.003  # in mean log chance: about 0.3% of the answer's chance
+_SURE = 3.0  # standard errors; the pruning has already favoured what suits these examples
 _ENOUGH = 50  # examples of a situation
 _K = 10
 
@@ -75,11 +76,13 @@ def _fit(data: Packed, earlier: Array, sources: tuple[str, ...]) -> tuple[Arrays
     training, validation = earlier[earlier % 5 > 0], earlier[earlier % 5 == 0]
     blends = Blends.untrained(data, training, sources).trained(data, training, _EPOCHS)
     blends = _pruned(blends, data, training, validation)
+    follows = _follows_others(blends, data, training, validation)
     blends = blends.trained(data, earlier, _EPOCHS // 2, _REFIT_STEP)
     arrays = {
         "sources": as_bytes(blends.source_names),
         "scales": blends.scales[blends.rows],
         "weights": blends.weights()[stand_ins(data.situations[earlier])],
+        "follows": np.array([follows]),
         "new_age": np.array([blends.new_age], np.float32),
     }
     return arrays | fit_trees(blends, data, training, validation), blends
@@ -110,6 +113,21 @@ def _pruned(blends: Blends, data: Packed, training: Array, validation: Array) ->
         if reached >= best - _WORTH_KEEPING:
             blends, best = candidate, reached
     return blends
+
+
+def _follows_others(blends: Blends, data: Packed, training: Array, validation: Array) -> bool:
+    """Whether the live personal sources, together, help by more than chance would.
+
+    One that stayed by luck weighs too little to bring anything new into a list.
+    """
+    deaf = blends
+    for bit, name in enumerate(blends.names):
+        deaf = deaf.without(bit) if source_named(name).follows_others else deaf
+    if deaf.sources == blends.sources:
+        return False
+    deaf = deaf.trained(data, training, 2, _REFIT_STEP)
+    gains = blends.log_chances(data, validation) - deaf.log_chances(data, validation)
+    return bool(gains.mean() > _SURE * gains.std() / np.sqrt(len(gains)))
 
 
 def _gain(turn: Turn, strategy: str, answer: int) -> float:
