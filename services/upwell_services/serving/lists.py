@@ -48,7 +48,8 @@ class Lists:
         self._trending_due = 0.0
         self.reload_error: str | None = None
         self._file_stamp = _settings_stamp()
-        self._last_beat: object = None
+        self._beating = contextlib.ExitStack()
+        self._beating.enter_context(self._store.heartbeats.beating("serving", self._facts))
         self._upkeep = asyncio.create_task(self._keep_current())
 
     @property
@@ -58,8 +59,10 @@ class Lists:
     def close(self) -> None:
         self._upkeep.cancel()
         self._batcher.close()
-        with contextlib.suppress(UnavailableError):
-            self._store.heartbeats.leave("serving")
+        self._beating.close()
+
+    def _facts(self) -> dict[str, Any]:
+        return {"models": self._mirror.versions}
 
     def _work(self, jobs: list[Query | Callable[[Mirror], Any]]) -> list[Any]:
         answers = iter(recommend(self._mirror, [job for job in jobs if isinstance(job, Query)]))
@@ -104,7 +107,7 @@ class Lists:
         """Follow the feeds while idle, and load new models beside the requests."""
         while True:
             try:
-                models = await asyncio.to_thread(self._beat_and_load)
+                models = await asyncio.to_thread(self._load)
                 await self.ask(partial(self._upkeep_turn, models))
                 swapped, models = bool(models), []
                 if not self.ready:
@@ -112,6 +115,8 @@ class Lists:
                     # What is loaded by now stays; not scanning it keeps collections short.
                     gc.collect()
                     gc.freeze()
+                if swapped:  # `worker --once` is waiting to hear
+                    await asyncio.to_thread(self._store.heartbeats.beat, "serving", self._facts())
                 if swapped or not self.ready:
                     await asyncio.to_thread(release_freed_memory)
                     self.ready = self._mirror.may_degrade = True
@@ -122,11 +127,7 @@ class Lists:
                 await asyncio.sleep(RETRY_SECONDS)
             await asyncio.sleep(_UPKEEP_SECONDS)
 
-    def _beat_and_load(self) -> Any:
-        beat = (int(time.monotonic()), self._mirror.versions)
-        if beat != self._last_beat:
-            self._store.heartbeats.beat("serving", {"models": beat[1]})
-            self._last_beat = beat
+    def _load(self) -> list[LoadedModel]:
         if self._mirror.scene.offline:
             self._mirror.store.state()  # within the deadline, or this raises
             self._mirror.scene.offline = False

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,12 +93,9 @@ class Mirror:
         for name, manifest in store.snapshots.manifests().items():
             is_new = name in wanted and self.versions.get(name) != manifest.version
             if is_new and store.items.holds(manifest.items_mark.encode()):
-                model = model_from(
-                    name,
-                    store.snapshots.load(manifest)
-                    if folder is None
-                    else shared(store.snapshots, name, manifest, folder),
-                )
+                load = partial(store.snapshots.load, manifest, gently=name in self.versions)
+                arrays = load() if folder is None else shared(load, name, manifest, folder)
+                model = model_from(name, arrays)
                 if name != SWITCH and model is not None:
                     exercise(model, np.linspace(0, self.scene.catalogue.count, 500, dtype=np.int32))
                 loaded.append(LoadedModel(name, manifest, model))

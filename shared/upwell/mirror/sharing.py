@@ -2,15 +2,16 @@
 
 import fcntl
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from upwell.arrays import Arrays
-from upwell.store.snapshots import Manifest, Snapshots
+from upwell.store.snapshots import Manifest
 
 
-def shared(snapshots: Snapshots, name: str, manifest: Manifest, folder: Path) -> Arrays:
+def shared(load: Callable[[], Arrays], name: str, manifest: Manifest, folder: Path) -> Arrays:
     """The first process to need a version writes it. One that still maps an older loses nothing."""
     versions = folder / name
     with (folder / f"{name}.lock").open("w") as lock:
@@ -18,7 +19,7 @@ def shared(snapshots: Snapshots, name: str, manifest: Manifest, folder: Path) ->
         if not (own := versions / manifest.version).exists():
             shutil.rmtree(versions, ignore_errors=True)
             (draft := versions / "draft").mkdir(parents=True)
-            for number, array in enumerate(snapshots.load(manifest).values()):
+            for number, array in enumerate(load().values()):
                 np.save(draft / f"{number}.npy", array)
             draft.rename(own)
         # Copy-on-write, since Numba compiles every kernel again for a read-only array.

@@ -1,6 +1,7 @@
 """Named sets of arrays (models, saved popularity), each replaced as one atomic version."""
 
 import secrets
+import time
 from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from itertools import chain
@@ -15,7 +16,8 @@ from upwell.messages import now_ms
 from upwell.store.lease import Lease
 from upwell.store.server import Script, Server, as_dict
 
-_CHUNK_BYTES = 500_000  # short commands, so that lists are served in between
+_CHUNK_BYTES = 128_000  # short commands, so that lists are served in between
+_PAUSE_SECONDS = 0.001
 _UNPUBLISHED_SECONDS = 600
 _REPLACED_SECONDS = 60  # for readers that are halfway through
 
@@ -90,7 +92,10 @@ class Snapshots:
             self._server.call("UNLINK", self._chunks_key(old.replaced))
         return manifest
 
-    def load(self, manifest: Manifest, without: Collection[str] = ()) -> Arrays:
+    def load(
+        self, manifest: Manifest, without: Collection[str] = (), *, gently: bool = False
+    ) -> Arrays:
+        """`gently` leaves most of the time to the threads that answer requests."""
         arrays = {key: np.empty(shape, dtype) for key, (dtype, shape) in manifest.shapes.items()}
         for index, (key, chunk) in enumerate(_chunks(arrays)):
             if key in without:
@@ -99,6 +104,8 @@ class Snapshots:
             if stored is None:
                 raise UnavailableError("a snapshot was replaced while it was being read")
             chunk[:] = np.frombuffer(stored, np.uint8)
+            if gently:
+                time.sleep(_PAUSE_SECONDS)
         return {key: array for key, array in arrays.items() if key not in without}
 
     def discard(self, replaced: Manifest) -> None:
