@@ -98,7 +98,7 @@ class App:
         )
 
     def apply(self, *chunks):
-        self.ingest.apply(list(chunks))
+        self.ingest.apply(self.ingest.decoded(list(chunks)))
 
     def send(self, messages, kind="events"):
         self.apply(self.chunk(kind, messages))

@@ -306,3 +306,17 @@ def test_another_format_is_refused(app):
     app.store.server.call("HSET", app.store.server.key("meta", "state"), "format", 99)
     with pytest.raises(UpwellError, match="format 99"), connect(app.settings):
         pass
+
+
+def test_a_chunk_cut_into_batches_gives_what_it_does_whole(make_app, monkeypatch):
+    messages = random_events(11, 120)
+    messages[5::9] = [b"not json"] * len(messages[5::9])
+    whole = make_app()
+    whole.send(messages)
+    for limit in ("_FIRST_BATCH", "_LARGEST_BATCH"):
+        monkeypatch.setattr(f"upwell.learning.live.ingest.{limit}", 7)
+    cut = make_app()
+    cut.send(messages)
+    assert [orjson.loads(letter)["offset"] for letter in cut.letters] == [*range(5, 132, 9)]
+    assert cut.store.counts.tally() == whole.store.counts.tally()
+    assert sorted(map(str, cut.stored())) == sorted(map(str, whole.stored()))

@@ -49,7 +49,7 @@ def drain(store: Store, bus: Bus, ingest: Ingest) -> None:
 
 
 class _Loop:
-    """With a backlog, one batch is applied while the next is read, so Redis is never idle long."""
+    """With a backlog, one batch is applied while the next is read and validated."""
 
     def __init__(self, store: Store, ingest: Ingest) -> None:
         self._store = store
@@ -69,18 +69,18 @@ class _Loop:
 
     def step(self, reader: Reader) -> None:
         try:
-            chunks = reader.poll(_POLL_SECONDS)
+            batch = self._ingest.decoded(reader.poll(_POLL_SECONDS))
         finally:
             self._finish()
-        is_behind = sum(len(chunk.offsets) for chunk in chunks) > _BACKLOG
+        is_behind = sum(len(part.chunk.offsets) for part in batch) > _BACKLOG
         if self._was_behind and not is_behind:
             release_freed_memory()
         self._was_behind = is_behind
         if is_behind and time.monotonic() < self._commit_at:
-            self._applying = self._applier.submit(self._ingest.apply, chunks)
+            self._applying = self._applier.submit(self._ingest.apply, batch)
             return
-        if chunks:
-            self._ingest.apply(chunks)
+        if batch:
+            self._ingest.apply(batch)
         elif reader.positions and self.resume(list(reader.positions)) != reader.positions:
             raise OffsetsMovedError
         reader.commit()

@@ -1,6 +1,7 @@
 """Sorts a chunk of the bus into valid messages and dead letters."""
 
 import base64
+from bisect import bisect_left
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -16,6 +17,12 @@ class Decoded(NamedTuple):
     messages: list[Message]
     indices: Sequence[int]  # each message's place in the chunk
     rejects: dict[int, str]  # the reason, by place in the chunk
+
+    def part(self, first: int, last: int) -> "Decoded":
+        valid = slice(bisect_left(self.indices, first), bisect_left(self.indices, last))
+        rejects = {at - first: why for at, why in self.rejects.items() if first <= at < last}
+        indices = [at - first for at in self.indices[valid]] if rejects else range(last - first)
+        return Decoded(self.chunk.part(first, last), self.messages[valid], indices, rejects)
 
 
 def decode(chunk: Chunk, parser: MessageParser) -> Decoded:

@@ -61,23 +61,27 @@ class Ingest:
         self._bytes = 0
         self._flagged, self._flagged_stamp = np.empty(0, np.int64), b""
 
-    def apply(self, chunks: list[Chunk]) -> None:
+    def decoded(self, chunks: list[Chunk]) -> list[Decoded]:
+        """Touches nothing, so it may run while another batch is being applied."""
+        return [decode(chunk, self._parsers[chunk.kind]) for chunk in chunks]
+
+    def apply(self, waiting: list[Decoded]) -> None:
         """Raises OffsetsMovedError if the chunks must be read again from the store's offsets.
 
         Large baskets and long logs make a message dear, so the size of a batch follows what the
         last one cost, and starts small after a failure.
         """
-        while chunks:
+        while waiting:
             size, self._batch_size = self._batch_size, _FIRST_BATCH
-            total = sum(len(chunk.offsets) for chunk in chunks)
-            share = 1 / math.ceil(total / size)
-            cuts = [(chunk, math.ceil(len(chunk.offsets) * share)) for chunk in chunks]
+            lengths = [len(part.chunk.offsets) for part in waiting]
+            share = 1 / math.ceil(sum(lengths) / size)
+            cuts = [(p, math.ceil(n * share), n) for p, n in zip(waiting, lengths, strict=True)]
             self._bytes = 1
             with self._store.server.fenced():
-                self._apply([decode(c.part(0, cut), self._parsers[c.kind]) for c, cut in cuts])
-            affordable = int(_BATCH_BYTES * total * share / self._bytes)
+                self._apply([p if cut == n else p.part(0, cut) for p, cut, n in cuts])
+            affordable = int(_BATCH_BYTES * sum(lengths) * share / self._bytes)
             self._batch_size = max(_FIRST_BATCH, min(affordable, 4 * size, _LARGEST_BATCH))
-            chunks = [c.part(cut, len(c.offsets)) for c, cut in cuts if cut < len(c.offsets)]
+            waiting = [p.part(cut, n) for p, cut, n in cuts if cut < n]
 
     def _apply(self, batch: list[Decoded]) -> None:
         store, chunks = self._store, [part.chunk for part in batch]
