@@ -12,6 +12,7 @@ from upwell.evaluation.outcomes import Plan
 from upwell.evaluation.questioning import question_log
 from upwell.evaluation.rehearsal import Rehearsal
 from upwell.learning.models import examples, trees, tuning
+from upwell.learning.models.replay import Replay
 from upwell.mirror.scene import Scene
 from upwell.pipeline import strategies
 from upwell.pipeline.features import SITUATIONS
@@ -279,3 +280,14 @@ def test_others_events_reach_a_list_though_the_switch_found_no_tastes(make_app, 
         app.send(visit(other, ["anchor", "new"], minute=800))
     assert app.ask("watcher")["strategy"].startswith("blend")
     assert "new" in app.ids("watcher")
+
+
+def test_a_replay_keeps_no_more_of_a_history_than_the_store_does():
+    settings = Settings(events_per_user=100)
+    events = visit("heavy", [f"i{n % 150}" for n in range(301)])
+    replay = Replay(load(batches(events), [], [], settings).log, Scene(settings))
+    for end in range(1, 301):
+        replay.learn_until(end)
+    assert len(replay.subject().acted_on) == 100
+    # Each item's first view had been trimmed, so its second is no repeat.
+    assert replay.scene.popularity.own[:150].tolist() == [2] * 150

@@ -113,7 +113,7 @@ class Rehearsal:
         """By rating model: its prediction of the next event's rating, less that rating."""
         scene, log, event = self._scene, self._loaded.log, self._replay.position
         profile, given = log.profile(log.owners[event]), log.records[log.places[event]]
-        person = Person(log.history(event), scene.weighting, scene.popularity.time, profile)
+        person = Person(self._replay.history(), scene.weighting, scene.popularity.time, profile)
         item = np.array([given["item"]], np.int32)
         return {
             name: float(model.predict(person, item)[0] - given["value"])

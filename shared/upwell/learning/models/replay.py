@@ -24,16 +24,21 @@ class Replay:
         for start in range(self.position, end, _BATCH):
             batch = slice(start, min(start + _BATCH, end))
             spans = _spans(log.owners[batch], log.places[batch], log.starts, log.hashes)
+            spans[:, 0] = np.maximum(spans[:, 0], spans[:, 1] - scene.settings.events_per_user)
             delta = counting.delta_of_spans(log.records, spans, scene.weighting)
             scene.make_room(int(self.items[batch].max()) + 1)
             scene.popularity.add(delta.acts)
             self._append(delta.links)
         self.position = max(self.position, end)
 
+    def history(self) -> Array:
+        """What the stored log of the next event's user would hold."""
+        return self.log.history(self.position)[-self.scene.settings.events_per_user :]
+
     def subject(self) -> Subject:
         """The user of the next event, as a request would find them."""
         log, user = self.log, self.log.owners[self.position]
-        history = log.history(self.position)
+        history = self.history()
         segments = 0 if len(history) else int(log.segments[user])
         return subject_of(
             self.scene, history, int(log.hashes[user]), segments, profile=log.profile(user)
