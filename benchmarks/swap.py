@@ -1,10 +1,14 @@
 """Latency at 1,000 personal lists a second, with and without every model being replaced.
 
 The store is that of `serving`. Another process publishes all models anew every two seconds, without
-fitting them: the fitting would only take one of the two cores.
+fitting them: the fitting would only take one of the two cores. So much writing makes Redis rewrite its
+append-only file now and then, and the runs in which it does are given apart.
 """
 
 import multiprocessing
+from collections import defaultdict
+
+import redis
 
 from benchmarks import load
 from benchmarks.common import spread
@@ -26,27 +30,40 @@ def republish(settings, stop):
         ]
         while True:
             for model in models:
-                snapshots.save(*model, lease)
+                snapshots.save(*model, lease, gently=True)
             if stop.wait(SWAP_SECONDS):
                 return
 
 
+def rewrites(settings):
+    """Rewrites of the append-only file: begun so far, and finished."""
+    with redis.Redis.from_url(settings.redis_url.get_secret_value()) as client:
+        about = client.info("persistence")
+    return about["aof_rewrites"], about["aof_rewrites"] - about["aof_rewrite_in_progress"]
+
+
 def race(settings, paths, repeats):
-    forking, runs = multiprocessing.get_context("fork"), []
+    forking, runs = multiprocessing.get_context("fork"), defaultdict(list)
     with serving(settings) as api:
+
+        def note(name):
+            _, finished = rewrites(settings)
+            p99 = load.steady(api.base_url.port, paths, RATE, seconds=6)["p99_ms"]
+            runs[name + ", Redis rewriting" * (rewrites(settings)[0] > finished)].append(p99)
+
         for _ in range(repeats):
-            calm, stop = load.steady(api.base_url.port, paths, RATE), forking.Event()
+            note("calm")
+            stop = forking.Event()
             (publisher := forking.Process(target=republish, args=(settings, stop))).start()
             try:
-                swapping = load.steady(api.base_url.port, paths, RATE)
+                note("swapping")
             finally:
                 stop.set()
                 publisher.join()
             assert publisher.exitcode == 0
-            runs.append({"calm_p99_ms": calm["p99_ms"], "swapping_p99_ms": swapping["p99_ms"]})
-    return {name: spread([run[name] for run in runs]) for name in runs[0]}
+    return {name: {"runs": len(own), "p99_ms": spread(own)} for name, own in runs.items()}
 
 
-def measure(repeats=3):
+def measure(repeats=6):
     with stocked(stream := standard_stream(), 100_000) as settings:
         return race(settings, list_paths(stream)["personal"], repeats)

@@ -17,7 +17,7 @@ from upwell.store.lease import Lease
 from upwell.store.server import Script, Server, as_dict
 
 _CHUNK_BYTES = 128_000  # short commands, so that lists are served in between
-_PAUSE_SECONDS = 0.001
+_PAUSE_SECONDS = 0.001  # after each chunk that is moved `gently`, for the requests beside it
 _UNPUBLISHED_SECONDS = 600
 _REPLACED_SECONDS = 60  # for readers that are halfway through
 
@@ -65,6 +65,8 @@ class Snapshots:
         facts: dict[str, Any],
         lease: Lease,
         state: dict[str, Any] | None = None,
+        *,
+        gently: bool = False,
     ) -> Manifest:
         """Readers see the old version until the new one is whole, and only the holder may swap."""
         shapes = {key: (array.dtype.str, list(array.shape)) for key, array in arrays.items()}
@@ -81,6 +83,8 @@ class Snapshots:
         chunks = _chunks({key: np.ascontiguousarray(array) for key, array in arrays.items()})
         for index, (_, chunk) in enumerate(chunks):
             self._server.call(*_ADD_CHUNK([key], index, chunk.tobytes(), _UNPUBLISHED_SECONDS))
+            if gently:
+                time.sleep(_PAUSE_SECONDS)
         keys = [lease.key, self._manifests, key, self._chunks_key(manifest.replaced)]
         keys.append(self._server.key("meta", "state"))
         changes = chain.from_iterable((state or {}).items())
@@ -95,7 +99,6 @@ class Snapshots:
     def load(
         self, manifest: Manifest, without: Collection[str] = (), *, gently: bool = False
     ) -> Arrays:
-        """`gently` leaves most of the time to the threads that answer requests."""
         arrays = {key: np.empty(shape, dtype) for key, (dtype, shape) in manifest.shapes.items()}
         for index, (key, chunk) in enumerate(_chunks(arrays)):
             if key in without:

@@ -64,7 +64,8 @@ def refresh(store: Store, settings: Settings, lease: Lease) -> list[str]:
             )
             failed.append(name)
         else:
-            store.snapshots.save(name, result, mark, {"catalogue": state.catalogue.decode()}, lease)
+            facts = {"catalogue": state.catalogue.decode()}
+            store.snapshots.save(name, result, mark, facts, lease, gently=True)
     store.record_refresh(seen | {"time": now_ms(), "failed": len(failed), "failures": len(failed)})
     return failed
 
