@@ -1,8 +1,8 @@
 """Latency at 1,000 personal lists a second, with and without every model being replaced.
 
 The store is that of `serving`. Another process publishes all models anew every two seconds, without
-fitting them: the fitting would only take one of the two cores. So much writing makes Redis rewrite its
-append-only file now and then, and the runs in which it does are given apart.
+fitting them: the fitting would only take one of the two cores. So much writing makes Redis rewrite
+its append-only file now and then, and the runs in which it does are given apart.
 """
 
 import multiprocessing
