@@ -20,7 +20,7 @@ lint: $(INSTALLED)
 
 install: $(INSTALLED)
 
-# Takes about an hour, and needs wrk. One part: make bench ARGS=serving
+# Takes about an hour and a half, and needs wrk. One part: make bench ARGS=serving
 bench: test-programs $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)
 
