@@ -28,7 +28,10 @@ def test_rows_are_those_that_the_library_reads(records, codec, stamped_by_the_br
     packed = built(records, codec)
     packed[:8] = (2**40).to_bytes(8)
     packed[ATTRIBUTES] |= DefaultRecordBatch.TIMESTAMP_TYPE_MASK * stamped_by_the_broker
-    expected = [(r.offset, r.timestamp, r.key, r.value) for r in DefaultRecordBatch(packed)]
+    expected = [
+        (record.offset, record.timestamp, record.key, record.value, not stamped_by_the_broker)
+        for record in DefaultRecordBatch(packed)
+    ]
     assert rows_of(DefaultRecordBatch(packed)) == expected
 
 
@@ -41,4 +44,4 @@ def test_a_damaged_batch_is_refused_or_read_within_its_bytes(place, damage):
         batch = DefaultRecordBatch(packed)
         rows = rows_of(batch)
         assert len(rows) == batch.records_count
-        assert all(part in packed for row in rows for part in row[2:] if part)
+        assert all(part in packed for row in rows for part in row[2:4] if part)

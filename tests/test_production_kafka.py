@@ -181,6 +181,24 @@ def test_messages_at_offsets_that_kafka_lost_become_dead_letters(own):
     assert [letter["message"] for letter in reused] == ["b", "c"]
 
 
+@pytest.mark.parametrize("count", [1, 50])  # a long batch is unpacked another way
+def test_a_chunk_says_whether_producers_set_its_times(own, count):
+    configs = {"message.timestamp.type": "CreateTime"}
+    own.admin.create_topics({f"{own.name}.users": {"num_partitions": 1, "configs": configs}})
+    for kind in ("items", "users"):
+        publish(own.bus, *[b"a"] * count, kind=kind)
+    dated = {}
+    with contextlib.closing(own.bus.reader(lambda sources: dict.fromkeys(sources, 0))) as reader:
+
+        def poll():
+            with contextlib.suppress(UnavailableError):
+                dated.update({c.kind: c.part(0, 1).producer_dated for c in reader.poll(0.05)})
+            return len(dated) == 2
+
+        eventually(poll, 60)
+    assert dated == {"items": False, "users": True}
+
+
 def test_a_replay_reads_items_and_users_first(own, broker):
     publish(own.bus, b"event")
     # More than one fetch holds, and a transaction marker at the end.

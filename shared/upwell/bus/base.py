@@ -1,7 +1,7 @@
 """What Upwell asks of a bus."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from upwell.messages import Kind
 
@@ -29,11 +29,18 @@ class Chunk(NamedTuple):
     times: Sequence[int]  # when each reached the bus, in epoch milliseconds
     keys: Sequence[bytes | None]
     payloads: Sequence[bytes | None]  # None is a tombstone
+    producer_dated: bool = False  # some times are what a producer claimed, not the bus's own
 
     def part(self, first: int, last: int) -> "Chunk":
         start, end = (self.offsets[at - 1] + 1 if at else self.start for at in (first, last))
-        columns: list[Any] = [column[first:last] for column in self[4:]]
-        return Chunk(self.kind, self.source, start, end, *columns)
+        return self._replace(
+            start=start,
+            end=end,
+            offsets=self.offsets[first:last],
+            times=self.times[first:last],
+            keys=self.keys[first:last],
+            payloads=self.payloads[first:last],
+        )
 
 
 class Letters(NamedTuple):

@@ -1,19 +1,21 @@
-"""Unpacks the record batches that kafka-python fetches, into (offset, time, key, payload).
+"""Unpacks the record batches that kafka-python fetches, into `Row`s.
 
 Its own unpacking takes a quarter of a consumer's time, and stalls on a batch that it cannot decode
 without saying where that ends. It still checks, decompresses and skips aborted transactions.
 """
 
 from collections.abc import Callable, Iterator
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 from kafka.consumer.fetcher import Fetcher
-from kafka.record.default_records import DefaultRecord
+from kafka.record.default_records import DefaultRecord, DefaultRecordBatch
 
 from upwell.arrays import Array, kernel
 
-Row = tuple[int, int, bytes | None, bytes | None]
+# Offset, time, key, payload, and whether the producer set the time.
+Row = tuple[int, int, bytes | None, bytes | None, bool]
 
 _SHORTEST_RECORD = 7  # bytes
 _FEW = 8  # records; kafka-python unpacks so short a batch as quickly
@@ -80,7 +82,8 @@ class _Whole:
 def _rows_in(record: Any) -> list[Row]:
     if isinstance(record.value, list):
         return record.value
-    return [(record.offset, record.timestamp or 0, record.key, record.value)]
+    producer_dated = record.timestamp_type != DefaultRecordBatch.LOG_APPEND_TIME
+    return [(record.offset, record.timestamp or 0, record.key, record.value, producer_dated)]
 
 
 def rows_of(batch: Any) -> list[Row]:
@@ -88,14 +91,15 @@ def rows_of(batch: Any) -> list[Row]:
     data = bytes(memoryview(batch._buffer)[batch._pos :])
     times, offsets, *spans = _locate(np.frombuffer(data, np.uint8), batch.records_count)
     times += batch.first_timestamp
-    if batch.timestamp_type == batch.LOG_APPEND_TIME:
+    producer_dated = batch.timestamp_type != batch.LOG_APPEND_TIME
+    if not producer_dated:
         times[:] = batch.max_timestamp
     keys, payloads = (
         [data[start:end] if start else None for start, end in zip(*span, strict=True)]
         for span in np.reshape(spans, (2, 2, -1)).tolist()
     )
     offsets += batch.base_offset
-    return list(zip(offsets.tolist(), times.tolist(), keys, payloads, strict=True))
+    return list(zip(offsets.tolist(), times.tolist(), keys, payloads, repeat(producer_dated)))
 
 
 @kernel

@@ -218,8 +218,11 @@ class KafkaReader(ConsumerRebalanceListener):  # type: ignore[misc]
         partition, records = fetched
         name = self._names[partition]
         start, end = self.positions[name], records[-1][0] + 1
-        columns: list[Any] = [list(map(itemgetter(column), records)) for column in range(4)]
-        chunk = Chunk(self._sources[name].kind, name, start, end, *columns)
+        offsets, times, keys, payloads, dated = (
+            list(map(itemgetter(column), records)) for column in range(5)
+        )
+        kind = self._sources[name].kind
+        chunk = Chunk(kind, name, start, end, offsets, times, keys, payloads, any(dated))
         self.positions[name] = max(start, end)
         if name in self._reused:
             self._reused[name] = end
