@@ -10,14 +10,16 @@ import orjson
 
 from upwell.bus.base import Chunk, source_name
 from upwell.connection import connect
-from upwell.export import stored
+from upwell.export import everything_on, stored
 from upwell.learning.live.ingest import Ingest
 from upwell.learning.models.refresh import refresh
 from upwell.messages import now_ms
 from upwell.mirror.mirror import Mirror
 from upwell.pipeline.recommender import recommend
 from upwell.queries import Query
+from upwell.receipts import Receipt, key_of, new_receipt
 from upwell.store.layout import PAIR, RELATION_BITS, ROW_HEADER, unpack
+from upwell.store.store import Person
 from upwell_services.consumer.service import consume
 
 START = 1_700_000_000_000
@@ -28,6 +30,10 @@ DAY = 1440 * MINUTE
 def event(user, item, kind="view", minute=0, **more):
     time = START + round(minute * MINUTE)
     return {"user_id": user, "item_id": item, "type": kind, "timestamp": time} | more
+
+
+def anonymous(visitor, item, kind="view", **more):
+    return {"anonymous_id": visitor, "item_id": item, "type": kind} | more
 
 
 def visit(user, items, kind="view", minute=0):
@@ -47,6 +53,21 @@ def random_events(seed, count, users=20, items=25):
         events.append(event(user, item, kind, minute, value=int(random.integers(1, 6))))
     events += events[: count // 10]
     return [events[index] for index in random.permutation(len(events))]
+
+
+def places(app, shard="*"):
+    """The shard and name of each of the namespace's keys."""
+    name = app.settings.namespace
+    keys = app.store.server.call("KEYS", f"{name}:{{{name}:{shard}[.}}]*")
+    tagged = (key.decode().split(f"{{{name}:", 1)[1].split("}:", 1) for key in sorted(keys))
+    return [(tag.partition(".")[0], own) for tag, own in tagged]
+
+
+def everything_in_redis(app):
+    """The bytes of every key and value of the namespace."""
+    call = app.store.server.call
+    call("CONFIG", "SET", "rdbcompression", "no")
+    return b"".join(key + call("DUMP", key) for key in call("KEYS", f"{app.settings.namespace}:*"))
 
 
 def eventually(condition, seconds=120):
@@ -100,8 +121,23 @@ class App:
     def apply(self, *chunks):
         self.ingest.apply(self.ingest.decoded(list(chunks)))
 
-    def send(self, messages, kind="events"):
-        self.apply(self.chunk(kind, messages))
+    def send(self, messages, kind="events", *, from_file=False):
+        """Returns what became of them."""
+        receipt = new_receipt(from_file=from_file)
+        self.apply(self.chunk(kind, messages, keys=[key_of(receipt)] * len(messages)))
+        return Receipt(**self.store.counts.take_tallies([receipt])[0])
+
+    def change_user(self, user, **fields):
+        """In a millisecond of its own, since that is what orders it against events."""
+        time.sleep(0.002)
+        receipt = self.send([{"user_id": user} | fields], "users")
+        time.sleep(0.002)
+        return receipt
+
+    def held(self, account="", visitor=""):
+        """The items of one person's stored events."""
+        events = everything_on(self.store, Person(account, visitor))["events"]
+        return sorted(own["item_id"] for own in events)
 
     def refresh(self):
         lease = self.store.lease("worker", 60)

@@ -3,35 +3,29 @@
 import contextlib
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 import orjson
 import pytest
 
-from tests.harness import consuming, event, eventually, visit
+from tests.harness import anonymous, consuming, event, eventually, everything_in_redis, visit
 from tests.running import serving
 from upwell import experiments
 from upwell.export import everything_on
 from upwell.settings import Settings
+from upwell.store.store import Person
 from upwell.store.users import short_hash
 
 AB = {"home": {"variants": {"control": {}, "popular": {"strategy": "popular", "weight": 3}}}}
 
 
-def anonymous(visitor, item, **more):
-    return {"anonymous_id": visitor, "item_id": item, "type": "view"} | more
-
-
 def held(app, user):
-    return sorted(own["item_id"] for own in everything_on(app.store, user)["events"])
+    return app.held(user, user)
 
 
 def merge(app, account, visitor):
-    time.sleep(0.002)  # messages are ordered by the millisecond
-    app.send([{"user_id": account, "merge_from": visitor}], "users")
-    time.sleep(0.002)
+    app.change_user(account, merge_from=visitor)
 
 
 def test_a_merge_moves_the_history_once_and_later_events_follow(app):
@@ -78,19 +72,17 @@ def test_erasure_covers_merged_visitors_recent_acts_and_a_replay(
         app.send([{"user_id": "secret", "deleted": True}], "users")
     app.send(events)
     assert [own["user_id"] for own in app.stored()] == ["other"]
-    assert everything_on(app.store, "secret") == {
+    assert everything_on(app.store, Person.named("secret")) == {
         "user_id": "secret",
         "profile": None,
         "merged_visitors": [],
         "events": [],
     }
-    call = app.store.server.call
-    call("CONFIG", "SET", "rdbcompression", "no")
-    everything = b"".join(
-        key + call("DUMP", key) for key in call("KEYS", f"{app.settings.namespace}:*")
-    )
+    everything = everything_in_redis(app)
     traces = [b"secret", b"device", experiments.unit_of("secret").encode()]
-    traces += [short_hash(name).to_bytes(4, "little") for name in ("secret", "device")]
+    traces += [
+        own.to_bytes(4, "little") for own in (short_hash("secret"), short_hash("device", True))
+    ]
     assert [trace for trace in traces if trace in everything] == []
     assert short_hash("other").to_bytes(4, "little") in everything
     assert sorted(app.ids("secret")) == ["a", "b"]
@@ -163,11 +155,15 @@ def test_a_publishable_key_serves_visitors_and_reaches_no_account(settings):
                 200,
                 page["Origin"],
             )
-        refused = [
-            api.get("/v1/users/ann/recommendations?scenario=again"),
+        # To this key an id is a visitor's, so an account looks like anyone unknown.
+        api.post("/v1/events?wait=true", json=anonymous("ann", "b"))
+        for reply in (
+            api.get("/v1/users/ann/recommendations"),
             api.post("/v1/recommendations", json={"user_id": "ann"}),
+        ):
+            assert [item["item_id"] for item in reply.json()["items"]] == ["a"]
+        refused = [
             api.post("/v1/why-not", json={"user_id": "ann", "item_id": "a"}),
-            api.post("/v1/events", json=anonymous("ann", "x")),
             api.post("/v1/events", json=event("new", "x")),
             api.post("/v1/users/ann/merge", json={"from": "v"}),
             api.get("/v1/users/v/export"),

@@ -31,7 +31,7 @@ def fitted(documents):
 def updated(documents):
     model = content.Model(content.empty())
     for item, document in enumerate(documents):
-        model.update(item, document)
+        model.update([item], [document])
     return model
 
 
@@ -193,40 +193,40 @@ def test_a_narrow_mask_still_gives_a_full_list(build):
 
 def test_new_changed_and_removed_items_count_at_once():
     model = fitted(titled("red mug", "blue mug", "wool hat"))
-    model.update(700, {"title": "red mug"})
+    model.update([700], [{"title": "red mug"}])
     assert like(model, 0) == [700, 1]
     assert like(model, 700) == [0, 1]
     assert like(model, 0, size=700) == [1]
     assert scores(model, {700: 1}, [0, 1]) == pytest.approx(scores(model, {0: 1}, [0, 1]))
 
-    model.update(1, {"title": "blue hat"})
-    model.update(700, {"title": "wool scarf"})
+    model.update([1], [{"title": "blue hat"}])
+    model.update([700], [{"title": "wool scarf"}])
     assert like(model, 0) == []
     assert sorted(like(model, 2)) == [1, 700]
 
-    model.update(1, None)
-    model.update(700, {"available": True})
+    model.update([1], [{}])
+    model.update([700], [{"available": True}])
     assert like(model, 2) == []
     assert scores(model, {2: 1}, [1, 700]) == [0, 0]
     assert encode(model, {1: 1}) is None
 
-    model.update(1, {"title": "blue mug"})
+    model.update([1], [{"title": "blue mug"}])
     assert like(model, 0) == [1]
 
 
 def test_a_full_overlay_forgets_its_oldest_changes(monkeypatch):
     monkeypatch.setattr(content, "OVERLAY_ROWS", 4)
     model = fitted(titled("red mug", "wool hat"))
-    model.update(1, {"title": "tin mug"})
+    model.update([1], [{"title": "tin mug"}])
     for item in range(2, 12):
-        model.update(item, {"title": f"mug n{item}"})
+        model.update([item], [{"title": f"mug n{item}"}])
     assert sorted(like(model, 0)) == [8, 9, 10, 11]
     assert scores(model, {0: 1}, [1, 7]) == [0, 0]
     assert encode(model, {1: 1}) is not None
 
     for stock in range(10):
-        model.update(0, {"title": "red mug", "available": stock > 0})
-        model.update(11, {"title": "mug n11", "available": stock > 0})
+        model.update([0], [{"title": "red mug", "available": stock > 0}])
+        model.update([11], [{"title": "mug n11", "available": stock > 0}])
     assert sorted(like(model, 0)) == [8, 9, 10, 11]
 
 

@@ -9,7 +9,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from upwell.arrays import best, distinct
-from upwell.learning import counting, rating_scale, rows
+from upwell.learning import counting, rows
 from upwell.learning.live import clock
 from upwell.learning.taste import Weighting, acted_on, strengths, time_order
 from upwell.settings import Settings
@@ -197,20 +197,3 @@ def test_a_backfill_before_the_first_event_ages_at_its_own_rate():
     ticks, _ = clock.advance(marks, np.arange(9000) * 1000)
     assert ticks[-1] - ticks[0] == pytest.approx(9000, abs=2)
     assert ticks[-1] < 0
-
-
-@pytest.mark.parametrize(
-    ("values", "scale"),
-    [
-        ([], (1, 5)),
-        ([1], (1, 5)),
-        ([0.5, 3, 4.5], (1, 5)),
-        ([3, 9], (0, 10)),
-        ([4] * 100 + [99], (1, 5)),
-        ([20, 85], (0, 100)),
-        ([0, 1] * 20, (0, 1)),
-        ([-1, 1], (-1, 1)),
-    ],
-)
-def test_the_rating_scale_is_inferred(values, scale):
-    assert rating_scale.inferred_scale(rating_scale.tallied(b"", np.array(values))) == scale

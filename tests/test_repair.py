@@ -1,15 +1,11 @@
-"""Going back in time, rebuilding, backups, dead letters, expiry and the stored format."""
+"""Going back in time, rebuilding, backups, dead letters and expiry."""
 
-import gzip
 import threading
-import time
-from pathlib import Path
 
-import hiredis
 import orjson
 import pytest
 
-from tests.harness import DAY, App, consuming, event, eventually, random_events, visit
+from tests.harness import DAY, App, consuming, event, eventually, places, random_events, visit
 from tests.running import upwell
 from upwell.connection import connect
 from upwell.delivery import Delivery
@@ -18,11 +14,9 @@ from upwell.learning.agreement import agree
 from upwell.learning.live.expiry import expire
 from upwell.learning.live.rebuild import rebuild
 from upwell.messages import now_ms
-from upwell.store.backup import copy_of, load_backup
+from upwell.receipts import Receipt
+from upwell.store.backup import copy_of
 from upwell.store.counts import OffsetsMovedError
-from upwell.store.layout import FORMAT
-
-FIXTURES = Path(__file__).parent / "formats"
 
 
 def deliver(connection, messages, kind="events"):
@@ -33,12 +27,6 @@ def deliver(connection, messages, kind="events"):
 
 def changed(settings, **changes):
     return type(settings)(**settings.model_dump(include={"redis_url", "namespace"}) | changes)
-
-
-def places(app, shard="*"):
-    name = app.settings.namespace
-    keys = app.store.server.call("KEYS", f"{name}:{{{name}:{shard}[.}}]*")
-    return [tuple(key.decode().split(f"{{{name}:", 1)[1].split("}:", 1)) for key in sorted(keys)]
 
 
 def saved(app, shard):
@@ -175,7 +163,7 @@ def test_a_backup_moves_to_kafka_with_nothing_lost(settings, kafka_settings, tmp
         assert "i2" not in App(moved).ids(n=100)
         with consuming(target) as connection:
             erased = sum(own.get("user_id") == "u2" for own in events)
-            assert deliver(connection, events[:-1]) == (len(events) - 1 - erased, erased, 0)
+            assert deliver(connection, events[:-1]) == Receipt(len(events) - 1 - erased, erased)
 
 
 def test_dead_letters_are_listed_and_replayed_once(any_bus_settings):
@@ -209,49 +197,3 @@ def test_idle_visitors_and_the_rows_of_gone_items_expire_and_nothing_else(app, m
         assert len(app.stored()) == users
     assert app.stored()[0]["user_id"] == "account"
     assert {item for item, _, _ in app.pairs()} == {"listed"}
-
-
-def fill(app):
-    """What the fixture of each format holds."""
-    app.send(
-        [{"item_id": i, "title": f"{i} thing", "attributes": {"price": 2.5}} for i in "abc"],
-        "items",
-    )
-    app.send(
-        [
-            e | {"context": {"device": "tv"}}
-            for n in range(4)
-            for e in visit(f"u{n}", "abc"[n % 2 :])
-        ]
-    )
-    app.send([{"anonymous_id": "v", "item_id": "a", "type": "buy", "value": 2, "timestamp": 1}])
-    time.sleep(0.002)
-    app.send([{"user_id": "ann", "merge_from": "v"}, {"user_id": "u3", "deleted": True}], "users")
-    app.send([event("late", "b", "rate", value=5)])
-    app.refresh()
-
-
-def write_fixture(app):
-    """For a new format: call this once, on an empty namespace, and commit the file."""
-    fill(app)
-    commands = [c for place in places(app) for c in copy_of(app.store.server, place)]
-    packed = map(hiredis.pack_command, [("upwell-backup", FORMAT), *commands, ("end",)])
-    (FIXTURES / f"{FORMAT}.gz").write_bytes(gzip.compress(b"".join(packed), mtime=0))
-
-
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
-def test_what_each_format_stored_opens_whole(make_app, version):
-    old, new = make_app(), make_app()
-    load_backup(old.store.server, FIXTURES / f"{version}.gz")
-    fill(new)
-    old.mirror.catch_up(old.store.state())
-    old.mirror.install(old.mirror.load_new_models())
-    for kind in ("events", "items", "users"):
-        undated = [
-            sorted(str(own | {"updated_at": 0}) for own in app.stored(kind)) for app in (old, new)
-        ]
-        assert undated[0] == undated[1]
-    assert (old.popularity(), old.pairs()) == (new.popularity(), new.pairs())
-    assert old.ids("ann", strategy="als", filter={"price": 2.5}) != []
-    old.apply(old.chunk("events", [*visit("u0", "abc"), event("u3", "a")], partition=1))
-    assert old.popularity() == new.popularity()

@@ -32,6 +32,7 @@ from upwell.signals import registry
 from upwell.signals.base import Taste
 from upwell.signals.registry import METHODS, MODELS
 from upwell.signals.switch import DEPTH, as_bytes
+from upwell.store.store import Person
 
 NAMES = [*MODELS, *METHODS]
 FITTED = [*MODELS, *(name for name, method in METHODS.items() if not method.live)]
@@ -160,8 +161,8 @@ def test_the_same_log_gives_the_same_model(fitted_twice, name):
 @pytest.mark.parametrize("name", FITTED)
 def test_it_scores_the_same_from_redis_and_has_no_opinion_of_a_newer_item(full, fitted_twice, name):
     mirror, user = full.mirror, "camp-fan0"
-    held = mirror.read([user])[user]
-    taste = Ask.of(mirror.scene, {}, Query(user_id=user), 0, *held).subject.tastes[LONG]
+    (held,) = mirror.read([Person.named(user)])
+    taste = Ask.of(mirror.scene, {}, Query(user_id=user), 0, held).subject.tastes[LONG]
     items = np.array([*range(len(TASTES) * SIZE), 1000], np.int32)
     models = (mirror.scene.signals[name], model_from(name, fitted_twice[0][name]))
     loaded, direct = (model.score(model.encode(taste), items) for model in models)

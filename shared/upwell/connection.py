@@ -13,6 +13,7 @@ from upwell.learning.agreement import agree
 from upwell.running import patiently
 from upwell.settings import Settings
 from upwell.store.checks import check_server
+from upwell.store.layout import FORMAT
 from upwell.store.server import Server
 from upwell.store.store import Store
 
@@ -46,10 +47,10 @@ def redis_url(settings: Settings) -> str:
 
 
 @contextlib.contextmanager
-def connect(settings: Settings) -> Iterator[Connection]:
+def connect(settings: Settings, *, as_service: bool = False) -> Iterator[Connection]:
     with contextlib.closing(Server(redis_url(settings), settings.namespace)) as server:
         store = Store(server)
-        store.check_format()
+        _bring_up_to_date(store, settings, as_service=as_service)
         with contextlib.closing(_bus(settings, store)) as bus:
             yield Connection(settings, store, bus)
 
@@ -60,7 +61,7 @@ def connect_service(settings: Settings, stop: threading.Event) -> Iterator[Conne
 
     def attempt() -> tuple[contextlib.ExitStack, Connection]:
         with contextlib.ExitStack() as stack:
-            connection = stack.enter_context(connect(settings))
+            connection = stack.enter_context(connect(settings, as_service=True))
             check_server(connection.store.server)
             agree(connection.store, settings)
             return stack.pop_all(), connection
@@ -68,6 +69,20 @@ def connect_service(settings: Settings, stop: threading.Event) -> Iterator[Conne
     stack, connection = patiently(attempt, stop)
     with stack:
         yield connection
+
+
+def _bring_up_to_date(store: Store, settings: Settings, *, as_service: bool) -> None:
+    """A service migrates under the older services that it replaces. A passing command does not."""
+    if store.stored_format() < FORMAT:
+        from upwell.learning.live.migration import migrate
+
+        if not as_service and store.heartbeats.outlast_silence("consumer"):
+            raise UpwellError(
+                "A consumer of an earlier release runs on this namespace, and migrating it would"
+                " stop that consumer. Upgrade the services first."
+            )
+        migrate(store, settings)
+    store.claim_format()
 
 
 def _bus(settings: Settings, store: Store) -> Bus:

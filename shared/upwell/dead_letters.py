@@ -12,6 +12,7 @@ from upwell.errors import InvalidInputError
 from upwell.messages import KINDS, Kind, Message, MessageParser, with_readable_times
 from upwell.settings import Settings
 
+WITHHELD = "withheld, since it names a user who has been erased"
 _SHOWN_CHARACTERS = 2000
 
 
@@ -49,6 +50,8 @@ def revived(letters: Iterable[Message], settings: Settings) -> tuple[dict[Kind, 
     payloads: dict[Kind, list[bytes]] = {kind: [] for kind in KINDS}
     still_bad = 0
     for letter in letters:
+        if letter["reason"] == WITHHELD:
+            continue
         try:
             message = _message_in(letter, parsers[letter["kind"]])
         except (InvalidInputError, KeyError, ValueError):

@@ -1,13 +1,13 @@
 """Publishes many messages in order, and finds out what became of them."""
 
 import logging
-import secrets
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from upwell.bus.base import RECEIPT_KEY, Offsets
+from upwell.bus.base import Offsets
 from upwell.messages import Kind
+from upwell.receipts import Receipt, key_of, new_receipt
 
 if TYPE_CHECKING:
     from upwell.connection import Connection
@@ -21,12 +21,6 @@ _POLL_SECONDS = 0.02
 _PATIENCE_SECONDS = 15
 
 
-class Receipt(NamedTuple):
-    duplicates: int
-    too_old: int  # from before their user's history was trimmed or erased
-    rejected: int  # by a consumer with other settings; the dead letters say why
-
-
 class Delivery:
     """Its messages share one key, so they stay in order and the consumer can tally them."""
 
@@ -36,14 +30,14 @@ class Delivery:
         self._connection = connection
         self._kind = kind
         self._while_waiting = while_waiting
-        self._receipt = secrets.token_hex(8)
+        self._receipt = new_receipt(from_file=True)
         self._offsets: Offsets = {}
         self._sent = 0
 
     def send(self, payloads: list[bytes]) -> None:
         if not payloads:
             return
-        key = RECEIPT_KEY + self._receipt.encode()
+        key = key_of(self._receipt)
         usual_size = sum(map(len, payloads)) // len(payloads) + 1
         step = min(_BYTES_A_CALL // usual_size + 1, _MESSAGES_A_CALL)
         for start in range(0, len(payloads), step):
@@ -55,8 +49,8 @@ class Delivery:
     def wait(self, on_progress: Callable[[int], object] | None = None) -> Receipt:
         """Block until everything sent is applied."""
         self._wait_for_backlog(0, on_progress)
-        tally = self._connection.store.counts.tally(self._receipt)
-        return Receipt(*(tally.get(outcome, 0) for outcome in Receipt._fields))
+        (tally,) = self._connection.store.counts.take_tallies([self._receipt])
+        return Receipt(**tally)
 
     def _wait_for_backlog(self, limit: int, on_progress: Callable[[int], object] | None) -> None:
         check_at = time.monotonic() + _PATIENCE_SECONDS

@@ -4,7 +4,7 @@ A document is the changes that still show, oldest first, each with its version: 
 Merging is therefore safe to repeat, and gives one result in any order.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import orjson
@@ -13,12 +13,16 @@ from upwell.messages import Message
 
 Version = tuple[int, int]
 
+# Marks a change that says enough of an item to bring it back after a deletion.
+DESCRIBED = "described"
+_NOT_FIELDS = ("updated_at", "deleted", "merge_from", "visitor_only")
+
 
 def merged(document: bytes, changes: Iterable[tuple[Version, Message]]) -> bytes:
     layers = {(time, at): fields for time, at, fields in orjson.loads(document or b"[]")}
+    is_item = False
     for version, change in changes:
-        fields = {name: value for name, value in change.items() if name != "updated_at"}
-        layers[version] = {"deleted": True} if fields.pop("deleted", None) else fields
+        layers[version], is_item = _layer_of(change), "item_id" in change
     showing: list[Any] = []
     hidden: set[str] = set()
     hidden_attributes: set[str] = set()
@@ -36,18 +40,46 @@ def merged(document: bytes, changes: Iterable[tuple[Version, Message]]) -> bytes
             showing.append([*version, shown])
         if "deleted" in shown:
             break
+    # An item's first change stays, even with nothing to show: its time is the item's age.
+    if is_item and list(first := min(layers)) != showing[-1][:2]:
+        showing.append([*first, {}])
     return orjson.dumps(showing[::-1])
+
+
+def in_bus_order(
+    document: bytes, changes: Iterable[tuple[Version, Message]]
+) -> Iterator[tuple[Version, Message]]:
+    """For times that producers set: a change with no `updated_at` follows all those before it."""
+    stored, latest = orjson.loads(document or b"[]"), 0
+    for (time, offset), change in changes:
+        latest = max([latest, time, *(then for then, at, _ in stored if at <= offset)])
+        yield (latest if change.get("updated_at") is None else time, offset), change
+
+
+def _layer_of(change: Message) -> Message:
+    if change.get("deleted"):
+        return {"deleted": True}
+    layer = {name: value for name, value in change.items() if name not in _NOT_FIELDS}
+    if "item_id" in change and (change.get("title") or change.get("deleted") is False):
+        layer[DESCRIBED] = True
+    return layer
 
 
 def current(document: bytes) -> Message:
     """The fields in force, with `updated_at`. A deleted document has only `deleted` besides."""
     fields: Message = {}
+    deleted_at = 0
     for time, _, layer in orjson.loads(document or b"[]"):
-        fields.pop("deleted", None)
+        if "deleted" in layer:
+            deleted_at = time
+        elif layer.pop(DESCRIBED, False) or "user_id" in layer:
+            fields.pop("deleted", None)
         if layer.get("attributes") and fields.get("attributes"):
             layer["attributes"] = fields["attributes"] | layer["attributes"]
         fields |= layer
         fields["updated_at"] = time
+    if "deleted" in fields:
+        return {"deleted": True, "updated_at": deleted_at}
     if attributes := fields.get("attributes"):
         fields["attributes"] = {k: v for k, v in attributes.items() if v is not None} or None
     return {name: value for name, value in fields.items() if value is not None}
@@ -65,5 +97,5 @@ def is_live(fields: Message) -> bool:
 
 
 def first_time(document: bytes) -> int:
-    """When the oldest change that still shows was made."""
+    """When an item was first declared."""
     return int(document[2 : document.index(b",")])

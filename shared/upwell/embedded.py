@@ -22,7 +22,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from upwell.errors import UpwellError
+from upwell.errors import UnavailableError, UpwellError
 from upwell.tether import TetheredProcess
 
 DEMO_STORE = "demo"
@@ -104,6 +104,26 @@ def find_private_redis(data_dir: Path) -> str | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     return f"unix://{socket}" if socket else None
+
+
+def rewrite_file(url: str) -> None:
+    """Returns once the server's file holds only what the server holds now."""
+
+    def status_when_idle(client: redis.Redis) -> str:
+        while True:
+            state = client.info("persistence")
+            if not (state["aof_rewrite_in_progress"] or state["aof_rewrite_scheduled"]):
+                return str(state["aof_last_bgrewrite_status"])
+            time.sleep(_POLL_SECONDS)
+
+    try:
+        with _client(url) as client:
+            status_when_idle(client)
+            client.bgrewriteaof()
+            if status_when_idle(client) != "ok":
+                raise UnavailableError(f"The private Redis could not rewrite its file; see {_LOG}")
+    except redis.RedisError as error:
+        raise UnavailableError(f"The private Redis could not rewrite its file: {error}") from None
 
 
 def is_demo(url: str) -> bool:

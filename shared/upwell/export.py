@@ -7,11 +7,11 @@ import numpy as np
 import orjson
 
 from upwell.documents import current, is_live
-from upwell.learning.live.records import nameless_event_id
+from upwell.learning.live.records import nameless_event_id, visitor_field
 from upwell.messages import Kind, Message, with_readable_times
 from upwell.store import layout
 from upwell.store.logs import History
-from upwell.store.store import Store
+from upwell.store.store import Person, Store
 
 
 def stored(store: Store, kind: Kind) -> Iterator[Message]:
@@ -29,21 +29,18 @@ def stored(store: Store, kind: Kind) -> Iterator[Message]:
         yield from map(with_readable_times, filter(is_live, map(current, store.profiles.scan())))
 
 
-def everything_on(store: Store, user: str) -> Message:
-    """All that is held on one user. It leaves the store's own name tables alone."""
+def everything_on(store: Store, person: Person) -> Message:
+    """All that is held on one person. It leaves the store's own name tables alone."""
     own = Store(store.server)
-    (history,), (profile,), guard = (
-        own.logs.histories([user]),
-        own.profiles.read([user]),
-        own.logs.guard(user),
-    )
-    items = sorted(set(layout.unpack(history.log, layout.RECORD)["item"].tolist()))
+    owner, _, profile = own.held_on(person)
+    (history,), (marks,) = own.logs.histories([owner]), own.logs.marks([owner])
+    items = sorted(set(history.records["item"].tolist()) - {layout.NO_ITEM})
     own.types.catch_up()
     fields = current(profile)
     return {
-        "user_id": user,
+        "user_id": owner.id,
         "profile": with_readable_times(fields) if is_live(fields) else None,
-        "merged_visitors": list(guard.visitors),
+        "merged_visitors": list(marks.visitors),
         "events": list(events_of(history, own.items.look_up(items), own.types.names)),
     }
 
@@ -54,22 +51,22 @@ def events_of(
     """A user's events in the order of their arrival."""
     notes = iter(history.notes.splitlines())
     types = [*layout.BUILT_IN_TYPES, *configured_types]
-    records = layout.unpack(history.log, layout.RECORD)
+    records = history.records
     columns = records[["time", "position", "item", "value", "type", "flags"]].tolist()
     # All at once: one by one, writing the times is most of this function's work.
     written = np.datetime_as_string(records["time"].astype("datetime64[ms]"), timezone="UTC")
     for (time, position, item, value, code, flags), moment in zip(
         columns, written.tolist(), strict=True
     ):
-        owner = "user_id"
-        if flags & layout.BY_VISITOR:
-            owner = "anonymous_id" if flags & layout.BY_ANONYMOUS_ID else "session_id"
-        event: Message = {owner: history.user, "item_id": items[item], "type": types[code]}
-        event["timestamp"] = moment
+        owner = visitor_field(flags) if history.owner.is_visitor else "user_id"
+        name = None if item == layout.NO_ITEM else items[item]  # the note then has it
+        event = {owner: history.owner.id, "item_id": name, "type": types[code], "timestamp": moment}
         if not math.isnan(value):
             event["value"] = value
         if flags & layout.NAMELESS:
             event["event_id"] = nameless_event_id(time, position)
+        if flags & layout.FROM_PAGE:
+            event["page_trust"] = "none" if flags & layout.PRIVATE else "low"
         if flags & layout.NOTED:
             event |= with_readable_times(orjson.loads(next(notes)))
         yield event

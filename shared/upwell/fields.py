@@ -4,7 +4,7 @@ from upwell.messages import SHAPES, Kind
 
 LIST_FIELDS = ("categories", "tags", "interests", "follows")
 OBJECT_FIELDS = ("context", "attributes")
-BOOLEAN_FIELDS = ("available", "deleted")
+BOOLEAN_FIELDS = ("available", "deleted", "visitor_only")
 TEXT_FIELDS = ("title", "description", "url", "image_url")
 
 # A message needs one id of each group.

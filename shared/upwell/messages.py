@@ -3,6 +3,7 @@
 They are TypedDicts, which pydantic validates three times as fast as models.
 """
 
+import re
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
@@ -18,6 +19,7 @@ from pydantic import (
     with_config,
 )
 from pydantic_core import core_schema as schema
+from pydantic_core import to_json
 from typing_extensions import TypedDict
 
 from upwell.errors import InvalidInputError
@@ -30,6 +32,7 @@ KINDS: tuple[Kind, ...] = ("events", "items", "users")
 ID_FIELDS: dict[Kind, str] = {"items": "item_id", "users": "user_id"}
 
 MAX_MESSAGE_BYTES = 256 * 1024
+MAX_CONTEXT_BYTES = 16 * 1024
 MAX_ID_LENGTH = 512
 MAX_VALUE = 1e15
 MAX_VECTOR_LENGTH = 4096
@@ -38,6 +41,8 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LAST_EPOCH_SECOND = 20_000_000_000  # the year 2603; a larger number is milliseconds
 _LAST_MILLISECOND = 253_402_300_799_999  # the year 9999
 _FIRST_MILLISECOND = -62_135_596_800_000  # the year 1
+_LAST_PLAIN_MILLISECOND = 10**13  # the year 2286; a larger number may be a date and a time
+_DIGITS_OF_A_DATE = re.compile(r"(19|20|21)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{6})?(\.0)?")
 
 
 def now_ms() -> int:
@@ -49,8 +54,15 @@ def rfc3339(milliseconds: int) -> str:
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def _milliseconds(moment: datetime) -> int:
-    return min(max(round(moment.timestamp() * 1000), _FIRST_MILLISECOND), _LAST_MILLISECOND)
+def _milliseconds(moment: datetime) -> int | None:
+    """Go and .NET write a time that was never set as the start of the year 1."""
+    return None if moment.year == 1 else min(round(moment.timestamp() * 1000), _LAST_MILLISECOND)
+
+
+def _unless_a_date(time: str | float) -> str | float:
+    if _DIGITS_OF_A_DATE.fullmatch(str(time)):
+        raise ValueError("these digits are a date, and have no zone")
+    return time
 
 
 def _one_of(expected: str, *choices: schema.CoreSchema) -> GetPydanticSchema:
@@ -89,13 +101,14 @@ OptionalId = Annotated[
 Time = Annotated[
     int,
     _one_of(
-        "an RFC 3339 time with a zone, or epoch seconds or milliseconds",
-        schema.int_schema(strict=True, gt=_LAST_EPOCH_SECOND, le=_LAST_MILLISECOND),
+        "an RFC 3339 time with a zone, or epoch seconds or milliseconds, and not a date's digits",
+        schema.int_schema(strict=True, gt=_LAST_EPOCH_SECOND, le=_LAST_PLAIN_MILLISECOND),
         *(
-            schema.chain_schema([form, _MOMENT])
+            schema.chain_schema(
+                [schema.no_info_after_validator_function(_unless_a_date, form), _MOMENT]
+            )
             for form in (
-                # Few digits are more likely a date such as 20261201 than a moment in 1970.
-                schema.str_schema(strict=True, min_length=9),
+                schema.str_schema(strict=True, min_length=9),  # fewer digits may be a year
                 schema.float_schema(strict=True),
             )
         ),
@@ -141,6 +154,7 @@ class Event(TypedDict, total=False):
     event_id: OptionalId
     recommendation_id: OptionalId
     context: dict[str, Scalar] | None
+    page_trust: Literal["low", "none"] | None
 
 
 @_example(item_id="sku-9", title="Trail shoe", categories=["shoes"], attributes={"price": 89.0})
@@ -175,13 +189,14 @@ class User(TypedDict, total=False):
     merge_from: OptionalId
     updated_at: Time | None
     deleted: bool | None
+    visitor_only: bool | None
 
 
 SHAPES: dict[Kind, type] = {"events": Event, "items": Item, "users": User}
 TIME_FIELDS = ("timestamp", "published_at", "expires_at", "updated_at")
 
 Message = dict[str, Any]
-_TIME: TypeAdapter[int] = TypeAdapter(Time)
+_TIME: TypeAdapter[int | None] = TypeAdapter(Time)
 
 
 def owner_of(event: Message) -> str:
@@ -205,9 +220,10 @@ def first_problem(error: ValidationError) -> InvalidInputError:
 @lru_cache(256)
 def milliseconds_of(value: str | float) -> int:
     try:
-        return _TIME.validate_python(value)
+        found = _TIME.validate_python(value)
     except ValidationError as error:
         raise InvalidInputError("filter", f"{value!r} {first_problem(error).problem}") from None
+    return _FIRST_MILLISECOND if found is None else found
 
 
 class MessageParser:
@@ -231,11 +247,16 @@ class MessageParser:
         except ValidationError as error:
             raise first_problem(error) from None
         if not self._is_event:
-            if "merge_from" in message and message["merge_from"] == message["user_id"]:
-                raise InvalidInputError("merge_from", "an id cannot be merged into itself")
+            if message.get("visitor_only") and not message.get("deleted"):
+                raise InvalidInputError(
+                    "visitor_only", "goes with deleted; visitors have no profile"
+                )
             return message
         if not owner_of(message):
             raise InvalidInputError("user_id", "one of user_id, anonymous_id, session_id is needed")
+        is_large = len(payload) > MAX_CONTEXT_BYTES
+        if is_large and len(to_json(message.get("context"))) > MAX_CONTEXT_BYTES:
+            raise InvalidInputError("context", f"may hold {MAX_CONTEXT_BYTES:,} bytes at most")
         name = message["type"] = self._types.get(message["type"]) or self._type(message["type"])
         if name == "rate":
             self._check_rating(message.get("value"))

@@ -131,7 +131,10 @@ class Query(TrendingOptions):
 
     model_config = ConfigDict(json_schema_extra={"examples": [{"user_id": "u1", "n": 5}]})
 
-    user_id: OptionalId = None
+    user_id: OptionalId = _about("The account of this id if there is one, and else the visitor.")
+    anonymous_id: OptionalId = _about(
+        "A visitor. With `user_id`, it serves if there is no account."
+    )
     items: Ids | None = _about("A basket or a visit, oldest first.")
     candidates: Ids | None = _about("Rank only these.")
     context: dict[str, Scalar] | None = _about("As in an event.")

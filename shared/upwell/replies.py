@@ -66,6 +66,8 @@ class Interests(TypedDict):
 class Accepted(TypedDict):
     accepted: int
     applied: bool
+    not_stored: NotRequired[dict[str, int]]  # once applied: how many messages, by the reason
+    trimmed: NotRequired[int]  # once applied: how many of its users' oldest events it pushed out
     ignored_fields: NotRequired[list[str]]  # so that a misspelt one is noticed
 
 

@@ -19,6 +19,11 @@ from upwell_services.cli.rejects import RejectLog
 from upwell_services.cli.session import consumer_for, session
 
 _SAMPLES = 3
+_OUTCOMES = {
+    "too_old": "Older than their user's trimmed or erased history",
+    "deleted": "Left deleted, having no title",
+    "trimmed": "Older events dropped, past their user's allowance",
+}
 
 
 def import_files(
@@ -99,12 +104,13 @@ def _publish(kind: Kind, reading: Reading, rejects: RejectLog, delivery: Deliver
     with progress_bar() as progress:
         task = progress.add_task("Applying", total=sent)
         receipt = delivery.wait(lambda applied: progress.update(task, completed=applied))
-    new = sent - receipt.duplicates - receipt.too_old - receipt.rejected
+    new = sent - receipt.duplicates - receipt.too_old - receipt.deleted - receipt.rejected
     outcome = f"Imported {counted(new, kind)}."
     if kind == "events":
         outcome += f" Duplicates: {receipt.duplicates:,}."
-    if receipt.too_old:
-        outcome += f" Older than their user's trimmed or erased history: {receipt.too_old:,}."
+    for name, phrase in _OUTCOMES.items():
+        if count := getattr(receipt, name):
+            outcome += f" {phrase}: {count:,}."
     if receipt.rejected:
         raise UpwellError(
             f"{outcome} The consumer, whose settings differ from this command's, rejected "

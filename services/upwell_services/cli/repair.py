@@ -14,19 +14,23 @@ from upwell_services.cli.common import FILE_TO_READ, FILE_TO_WRITE, connection_f
 @connection_flags
 def dead_letters_command(replay: bool, **flags: Any) -> None:
     """Print the refused messages with their reasons, as JSON Lines."""
-    from upwell.dead_letters import opened, revived
+    import orjson
+
+    from upwell.dead_letters import revived
     from upwell.delivery import Delivery
+    from upwell.erased_letters import screened
     from upwell.settings import load_settings
     from upwell_services.cli.session import consumer_for, session
 
     settings = load_settings(**flags)
     if not replay:
         with session(settings) as connection:
-            for letter in connection.bus.dead_letters():
-                click.echo(letter)
+            for letter in screened(connection.bus.dead_letters(), connection.store.logs):
+                click.echo(orjson.dumps(letter))
         return
     with consumer_for(settings) as check_consumer, session(settings) as connection:
-        payloads, still_bad = revived(map(opened, connection.bus.dead_letters()), settings)
+        letters = screened(connection.bus.dead_letters(), connection.store.logs)
+        payloads, still_bad = revived(letters, settings)
         rejected = 0
         for kind, own in payloads.items():
             delivery = Delivery(connection, kind, check_consumer)
@@ -65,6 +69,7 @@ def backup_command(file: Path, **flags: Any) -> None:
     """Copy the namespace to FILE, while it runs."""
     from upwell.bus.streams import holding_the_stream
     from upwell.files.writer import replacing
+    from upwell.scrubbing import drop_erased_letters
     from upwell.settings import load_settings
     from upwell.store.backup import write_backup
     from upwell_services.cli.session import session
@@ -72,6 +77,7 @@ def backup_command(file: Path, **flags: Any) -> None:
     with session(load_settings(**flags)) as connection:
         lease = holding_the_stream(connection.store.server)
         with lease.awaited(), replacing(file) as draft:
+            drop_erased_letters(connection.store)
             write_backup(connection.store, draft)
             draft.chmod(0o600)
     click.echo(f"Backed up to {file}.")
@@ -85,8 +91,9 @@ def restore_command(file: Path, **flags: Any) -> None:
     from upwell.bus.streams import StreamsBus
     from upwell.learning.live.ingest import Ingest
     from upwell.learning.live.rebuild import rebuild
+    from upwell.learning.live.restoring import restore_record
     from upwell.settings import load_settings
-    from upwell.store.backup import check_backup, load_backup
+    from upwell.store.backup import check_backup
     from upwell_services.cli.session import session
     from upwell_services.consumer.service import drain
     from upwell_services.worker.service import work_once
@@ -98,9 +105,7 @@ def restore_command(file: Path, **flags: Any) -> None:
         if store.heartbeats.alive("consumer") or store.heartbeats.alive("serving"):
             raise UpwellError("Stop this namespace's services before restoring into it.")
         with store.restoring():
-            load_backup(store.server, file)
-            store.items.reindex()
-            store.types.reindex()
+            restore_record(store, connection.bus, file, settings)
             total = rebuild(store, settings)
             # What was on the stream but not applied, even if the bus is Kafka from now on.
             stream = StreamsBus(store.server)

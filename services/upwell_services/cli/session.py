@@ -40,6 +40,18 @@ def consumer_for(settings: Settings) -> Iterator[Callable[[], None]]:
 
 
 @contextmanager
+def own_redis(settings: Settings, store: str = "redis") -> Iterator[str]:
+    """Runs the private Redis, and leaves nothing in its file that was erased. Yields its URL."""
+    with private_redis(settings.data_dir, store) as url:
+        try:
+            yield url
+        finally:
+            from upwell.scrubbing import scrub_before_stopping
+
+            scrub_before_stopping(url, settings)
+
+
+@contextmanager
 def _redis_for(settings: Settings, *, create: bool) -> Iterator[bool]:
     """With no Redis to find, runs the private one meanwhile. Yields whether it does."""
     folder = settings.data_dir
@@ -53,7 +65,7 @@ def _redis_for(settings: Settings, *, create: bool) -> Iterator[bool]:
             )
         yield False
     elif create or folder.exists():
-        with private_redis(folder):
+        with own_redis(settings):
             yield True
     else:
         raise UpwellError(

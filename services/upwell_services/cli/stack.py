@@ -9,11 +9,12 @@ from tempfile import TemporaryDirectory
 import httpx
 from pydantic import SecretStr
 
-from upwell.embedded import find_private_redis, private_redis
+from upwell.embedded import find_private_redis
 from upwell.errors import UpwellError
 from upwell.listening import listen
 from upwell.settings import Settings
 from upwell_services.cli.children import Child, environment_of
+from upwell_services.cli.session import own_redis
 from upwell_services.serving.access import check_exposure
 
 # They stop in the reverse order: serving drains while the consumer still applies its writes.
@@ -73,7 +74,7 @@ def running_stack(settings: Settings, store: str = "redis") -> Iterator[Stack]:
     check_exposure(settings)
     with ExitStack() as cleanup:
         if owns_redis := settings.redis_url is None:
-            url = cleanup.enter_context(private_redis(settings.data_dir, store))
+            url = cleanup.enter_context(own_redis(settings, store))
             settings = settings.model_copy(update={"redis_url": SecretStr(url)})
         yield cleanup.enter_context(_running(settings, _SERVICES, {}, owns_redis=owns_redis))
 

@@ -13,18 +13,18 @@ from upwell.connection import Connection
 from upwell.errors import (
     ForbiddenError,
     InvalidInputError,
-    OverloadedError,
     UnavailableError,
     UpwellError,
 )
-from upwell.learning.live.accounts import merge_obstacle
+from upwell.learning.live.merging import merge_obstacle
 from upwell.messages import ID_FIELDS, KINDS, SHAPES, Kind, Message, MessageParser, owner_of
+from upwell.receipts import Receipt, key_of, new_receipt
 from upwell.replies import Accepted
-from upwell.store.logs import is_account
 from upwell_services.serving.batcher import Batcher
 
 MAX_BATCH_LENGTH = 10_000
 _INLINE_BYTES = 64 * 1024  # a larger body is validated off the event loop
+_UNSTORED = ("too_old", "deleted", "rejected")
 
 Keyed = list[tuple[bytes, bytes]]
 
@@ -35,12 +35,17 @@ class _Batch(NamedTuple):
     ignored_fields: set[str]
 
 
+class _Awaited(NamedTuple):
+    offsets: Offsets
+    receipt: str
+
+
 class Writes:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._parsers = {kind: MessageParser(kind, connection.settings) for kind in KINDS}
         self._publisher: Batcher[tuple[Kind, Keyed], Offsets] = Batcher(self._publish)
-        self._checker: Batcher[Offsets, bool] = Batcher(self._are_applied)
+        self._checker: Batcher[_Awaited, Receipt | None] = Batcher(self._receipts)
 
     async def accept(self, kind: Kind, body: bytes, *, wait: bool, visitors_only: bool) -> Accepted:
         """Publish all of a body, or none."""
@@ -49,13 +54,17 @@ class Writes:
         else:
             batch = await asyncio.to_thread(self._validated, kind, body)
         if visitors_only:
-            await asyncio.to_thread(self._check_visitors, batch.messages)
+            batch = self._from_page(batch)
         if kind == "users" and any(message.get("merge_from") for message in batch.messages):
             await asyncio.to_thread(self._check_merges, batch.messages)
-        if batch.keyed:
-            offsets = await self._publisher.submit((kind, batch.keyed))
-            wait = wait and await self._applied_in_time(offsets)
         accepted = Accepted(accepted=len(batch.keyed), applied=wait)
+        if batch.keyed and wait:
+            receipt = new_receipt()
+            keyed = [(key_of(receipt), payload) for _, payload in batch.keyed]
+            offsets = await self._publisher.submit((kind, keyed))
+            _add_outcomes(accepted, await self._applied_in_time(_Awaited(offsets, receipt)))
+        elif batch.keyed:
+            await self._publisher.submit((kind, batch.keyed))
         if batch.ignored_fields:
             accepted["ignored_fields"] = sorted(batch.ignored_fields)[:20]
         return accepted
@@ -85,17 +94,23 @@ class Writes:
         return _Batch(messages, keyed, set().union(*elements) - SHAPES[kind].__annotations__.keys())
 
     def _check_merges(self, users: list[Message]) -> None:
+        store = self._connection.store
         for index, user in enumerate(users):
             visitor = user.get("merge_from")
-            if visitor and (obstacle := merge_obstacle(self._connection.store, visitor)):
+            if visitor and (obstacle := merge_obstacle(store, visitor, user["user_id"])):
                 raise InvalidInputError("merge_from", obstacle, index)
 
-    def _check_visitors(self, events: list[Message]) -> None:
-        _, logs, profiles = self._connection.store.read(list(set(map(owner_of, events))))
-        if any(event.get("user_id") for event in events) or any(map(is_account, logs, profiles)):
+    def _from_page(self, batch: _Batch) -> _Batch:
+        """The same events, each marked with how far it is trusted."""
+        if any(event.get("user_id") for event in batch.messages):
             raise ForbiddenError(
                 "A publishable key sends only visitors' events, under anonymous_id."
             )
+        keyed = [
+            (key, to_json(from_json(payload) | {"page_trust": "low"}))
+            for key, payload in batch.keyed
+        ]
+        return batch._replace(keyed=keyed)
 
     def _publish(self, jobs: list[tuple[Kind, Keyed]]) -> Sequence[Offsets | Exception]:
         results: dict[Kind, Offsets | Exception] = {}
@@ -107,20 +122,35 @@ class Writes:
                 results[kind] = error
         return [results[kind] for kind, _ in jobs]
 
-    async def _applied_in_time(self, offsets: Offsets) -> bool:
+    async def _applied_in_time(self, write: _Awaited) -> Receipt | None:
         started = time.monotonic()
         while (waited := time.monotonic() - started) < self._connection.settings.wait_seconds:
             await asyncio.sleep(min(0.05, max(0.001, waited / 10)))
-            with contextlib.suppress(OverloadedError):
-                if await self._checker.submit(offsets):
-                    return True
-        return False
+            with contextlib.suppress(UnavailableError):  # it is on the bus
+                if receipt := await self._checker.submit(write):
+                    return receipt
+        return None
 
-    def _are_applied(self, jobs: list[Offsets]) -> list[bool]:
-        sources = list({source for offsets in jobs for source in offsets})
-        try:
-            reached = self._connection.store.counts.applied(sources)
-        except UnavailableError:
-            return [False] * len(jobs)  # they are on the bus all the same
-        applied = dict(zip(sources, reached, strict=True))
-        return [all(applied[source] >= end for source, end in job.items()) for job in jobs]
+    def _receipts(self, writes: list[_Awaited]) -> list[Receipt | None]:
+        """None for a write that is not applied yet."""
+        counts = self._connection.store.counts
+        sources = list({source for write in writes for source in write.offsets})
+        applied = dict(zip(sources, counts.applied(sources), strict=True))
+        done = [
+            receipt
+            for offsets, receipt in writes
+            if all(applied[source] >= end for source, end in offsets.items())
+        ]
+        tallies = dict(zip(done, counts.take_tallies(done), strict=True))
+        return [Receipt(**tallies[own]) if own in tallies else None for _, own in writes]
+
+
+def _add_outcomes(accepted: Accepted, receipt: Receipt | None) -> None:
+    """A duplicate is stored already, and so goes unmentioned."""
+    if receipt is None:
+        accepted["applied"] = False
+        return
+    if not_stored := {name: getattr(receipt, name) for name in _UNSTORED if getattr(receipt, name)}:
+        accepted["not_stored"] = not_stored
+    if receipt.trimmed:
+        accepted["trimmed"] = receipt.trimmed

@@ -10,6 +10,7 @@ from upwell.learning.models.refresh import messages_seen, refresh
 from upwell.messages import now_ms
 from upwell.metrics import gauges
 from upwell.running import every, release_freed_memory
+from upwell.scrubbing import scrub_if_due
 from upwell.signals.registry import published
 from upwell.store.store import Store
 
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 _LEASE_SECONDS = 15.0
 _CHECK_SECONDS = 0.5
 _SERVED_WITHIN_SECONDS = 120
+_ERASED_WITHIN_SECONDS = 86_400  # from the models, however long `refresh_seconds` is
 _EARLY_REFRESH_SECONDS = 2.0
 _IMPORT_PACE = 5000  # messages between two checks; an early refresh waits for such a rush to end
 
@@ -33,6 +35,7 @@ def work(connection: Connection) -> None:
                     calm_at = time.monotonic() + _EARLY_REFRESH_SECONDS
                 _refresh_if_due(connection, may_be_early=time.monotonic() >= calm_at)
                 expire(connection.store, connection.settings)
+                scrub_if_due(connection.store, connection.settings)
             except UnavailableError as error:
                 log.warning("%s; trying again", error)
             time.sleep(_CHECK_SECONDS)
@@ -66,6 +69,8 @@ def _is_due(connection: Connection, may_be_early: bool) -> bool:
     if may_be_early and any(count > 2 * last.get(kind, 0) for kind, count in seen.items()):
         return waited >= min(_EARLY_REFRESH_SECONDS, period)
     changed = last.get("failed") or any(count != last.get(kind) for kind, count in seen.items())
+    if changed and store.erasure_times()[0] >= last.get("began", 0):
+        period = min(period, _ERASED_WITHIN_SECONDS)
     return bool(changed) and waited >= period
 
 

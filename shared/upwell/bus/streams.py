@@ -5,7 +5,8 @@ An entry's id is the offset just past its last message, so offsets count message
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import compress, groupby
 from operator import itemgetter
 from typing import Any
 
@@ -14,6 +15,7 @@ import orjson
 from upwell.bus.base import DEAD_LETTERS, RECEIPT_KEY, Chunk, Letters, Offsets, Resume, source_name
 from upwell.errors import UnavailableError
 from upwell.messages import KINDS, Kind
+from upwell.paging import pages_of
 from upwell.store.lease import Lease
 from upwell.store.server import Command, Script, Server
 
@@ -54,24 +56,18 @@ def holding_the_stream(server: Server) -> Lease:
     return Lease(server, "maintenance", 30)
 
 
-def drop_old_letters(server: Server, now: int) -> None:
-    server.call("XTRIM", server.key("bus", DEAD_LETTERS), "MINID", now - _LETTERS_KEPT_MS)
-
-
 class StreamsBus:
     def __init__(self, server: Server) -> None:
         self._server = server
 
     def publish(self, kind: Kind, messages: Sequence[tuple[bytes, bytes]]) -> Offsets:
-        # Only a receipt's key is ever read, and a receipt's messages are published together.
-        key = messages[0][0] if messages[0][0].startswith(RECEIPT_KEY) else b""
         arguments: list[bytes | int] = []
-        for start in range(0, len(messages), _ENTRY_MESSAGES):
-            payloads = list(map(itemgetter(1), messages[start : start + _ENTRY_MESSAGES]))
-            lines = b"\n".join(payloads)
-            if lines.count(b"\n") >= len(payloads):  # in JSON, a raw newline is only spacing
-                lines = b"\n".join(payload.replace(b"\n", b" ") for payload in payloads)
-            arguments += (len(payloads), key, lines)
+        for key, run in groupby(messages, _receipt_key):
+            for payloads in pages_of(map(itemgetter(1), run), _ENTRY_MESSAGES):
+                lines = b"\n".join(payloads)
+                if lines.count(b"\n") >= len(payloads):  # in JSON, a raw newline is only spacing
+                    lines = b"\n".join(payload.replace(b"\n", b" ") for payload in payloads)
+                arguments += (len(payloads), key, lines)
         end = self._server.call(*_PUBLISH(_keys(self._server, kind), MAX_BACKLOG, *arguments))
         if end is None:
             raise UnavailableError(f"the consumer is over {MAX_BACKLOG:,} {kind} behind")
@@ -82,10 +78,16 @@ class StreamsBus:
         self._server.run([(*adding, "*", "letter", letter) for letter in letters])
 
     def dead_letters(self) -> Iterator[bytes]:
-        key, start = self._server.key("bus", DEAD_LETTERS), b"-"
-        while entries := self._server.call("XRANGE", key, start, "+", "COUNT", 500):
-            yield from (letter for _, (_, letter) in entries)
-            start = b"(" + entries[-1][0]
+        return (letter for page in self._letters() for letter in page.values())
+
+    def drop_letters(self, chosen: Callable[[list[bytes]], list[bool]]) -> None:
+        for page in self._letters():
+            if ids := list(compress(page, chosen(list(page.values())))):
+                self._server.call("XDEL", self._server.key("bus", DEAD_LETTERS), *ids)
+
+    def drop_old_letters(self, now: int) -> None:
+        key = self._server.key("bus", DEAD_LETTERS)
+        self._server.call("XTRIM", key, "MINID", now - _LETTERS_KEPT_MS)
 
     def last_letters(self, count: int) -> Letters:
         key = self._server.key("bus", DEAD_LETTERS)
@@ -99,11 +101,26 @@ class StreamsBus:
         sources = zip(map(_source, KINDS), ends, strict=True)
         return {source: max(0, int(end or 0) - applied.get(source, 0)) for source, end in sources}
 
+    def mend_ends(self, applied: Offsets) -> None:
+        """After a restore: a backup may have counted messages that came too late to be copied."""
+        for kind in KINDS:
+            (stream, ends), reached = _keys(self._server, kind), applied.get(_source(kind), 0)
+            last = self._server.call("XREVRANGE", stream, "+", "-", "COUNT", 1)
+            published = max(reached, int(last[0][0][:-2]) if last else 0)
+            self._server.call("HSET", ends, "published", published, "applied", reached)
+
     def reader(self, resume: Resume) -> "StreamsReader":
         return StreamsReader(self._server, resume)
 
     def close(self) -> None:
         """The connection belongs to the store."""
+
+    def _letters(self) -> Iterator[dict[bytes, bytes]]:
+        """In pages, by their entries' ids."""
+        key, start = self._server.key("bus", DEAD_LETTERS), b"-"
+        while entries := self._server.call("XRANGE", key, start, "+", "COUNT", 500):
+            yield {entry_id: letter for entry_id, (_, letter) in entries}
+            start = b"(" + entries[-1][0]
 
 
 class StreamsReader:
@@ -166,6 +183,11 @@ class StreamsReader:
 
     def close(self) -> None:
         self._lease.release()
+
+
+def _receipt_key(message: tuple[bytes, bytes]) -> bytes:
+    """No other key is ever read."""
+    return message[0] if message[0].startswith(RECEIPT_KEY) else b""
 
 
 def _source(kind: Kind) -> str:

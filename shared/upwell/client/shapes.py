@@ -27,6 +27,7 @@ class Event(TypedDict, total=False):
     event_id: Id | None
     recommendation_id: str | None
     context: Mapping[str, Scalar] | None
+    page_trust: Literal["low", "none"] | None
 
 
 class Item(TypedDict, total=False):
@@ -55,6 +56,7 @@ class User(TypedDict, total=False):
     merge_from: Id | None
     updated_at: Time | None
     deleted: bool | None
+    visitor_only: bool | None
 
 
 class Boost(TypedDict):
@@ -102,6 +104,7 @@ class TrendingOptions(Options, total=False):
 
 class Query(TrendingOptions, total=False):
     user_id: Id | None
+    anonymous_id: Id | None
     items: Sequence[Id] | None
     candidates: Sequence[Id] | None
     context: Mapping[str, Scalar] | None

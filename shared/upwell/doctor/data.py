@@ -7,6 +7,7 @@ import numpy as np
 from upwell.arrays import Array
 from upwell.doctor.findings import Finding, fault, warning
 from upwell.settings import Settings
+from upwell.store.layout import IMPRESSION, NO_ITEM
 from upwell.store.watched import Active, WatchedStore
 
 _TAIL = 100  # events read of each user
@@ -30,7 +31,9 @@ def check_data(store: WatchedStore, settings: Settings) -> Iterator[Finding]:
     lengths, records = np.array(list(map(len, tails))), np.concatenate(tails)
     latest = np.argsort(records["time"], kind="stable")[-_WINDOW:]
     owners = np.repeat(np.arange(len(users)), lengths)
-    yield from _undeclared(store, settings, records["item"][latest])
+    items = records["item"][latest]
+    yield from _unknown(records[latest])
+    yield from _undeclared(store, settings, items[items != NO_ITEM])
     yield from _dominant(users, owners[latest])
     if len(users) >= _ENOUGH_USERS and (lengths == 1).mean() > 0.98:
         yield warning(
@@ -38,6 +41,17 @@ def check_data(store: WatchedStore, settings: Settings) -> Iterator[Finding]:
             f"{(lengths == 1).sum():,} of {len(users):,} recent users have one event each, so"
             " nothing links one item to another.",
             "Send a user_id or anonymous_id that stays the same from one event to the next.",
+        )
+
+
+def _unknown(records: Array) -> Iterator[Finding]:
+    acts = records["item"][records["type"] != IMPRESSION]
+    if (count := (acts == NO_ITEM).sum()) >= max(_ENOUGH_EVENTS, _UNDECLARED_SHARE * len(acts)):
+        yield warning(
+            "page-items-unknown",
+            f"{count / len(acts):.0%} of recent events come from web pages and name items that"
+            " Upwell does not know, so they count for nothing.",
+            "Declare those items with a write key, and then run `upwell rebuild`.",
         )
 
 
@@ -70,9 +84,10 @@ def _undeclared(store: WatchedStore, settings: Settings, items: Array) -> Iterat
 def _dominant(users: list[Active], owners: Array) -> Iterator[Finding]:
     counts = np.bincount(owners, minlength=1)
     if (most := counts.max()) >= _ENOUGH_FROM_ONE and most > len(owners) / 2:
+        busiest = users[counts.argmax()].owner.id
         yield warning(
             "dominant-user",
-            f"{users[counts.argmax()].user!r} sent {most:,} of the latest {len(owners):,} events.",
+            f"{busiest!r} sent {most:,} of the latest {len(owners):,} events.",
             "If that id stands for everyone who is signed out, send each visitor's anonymous_id."
             " If it is a bot or a test, stop it and erase it with DELETE /v1/users/{id}.",
         )

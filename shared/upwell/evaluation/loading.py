@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,15 +14,19 @@ from upwell.learning.segments import of_profile
 from upwell.messages import ID_FIELDS, Kind, MessageParser, now_ms
 from upwell.mirror.variants import products_of
 from upwell.settings import Settings
-from upwell.store.layout import RECORD
-from upwell.store.users import short_hash, short_hashes
+from upwell.store.layout import NO_ITEM, RECORD, are_shared
+from upwell.store.users import Owner, short_hash, short_hashes
 
 Batches = Iterable[list[bytes]]
+Name = TypeVar("Name")
 
 
-class _Table(dict[str, int]):
-    def assign(self, names: Sequence[str]) -> Items:
+class _Table(dict[Name, int]):
+    def assign(self, names: Sequence[Name]) -> Items:
         return np.array([self.setdefault(name, len(self)) for name in names], np.int32)
+
+    def find(self, names: Sequence[Name]) -> Items:
+        return np.array([self.get(name, NO_ITEM) for name in names], np.int32)
 
 
 @dataclass(frozen=True)
@@ -34,34 +39,35 @@ class Loaded:
 
 def load(events: Batches, items: Batches, users: Batches, settings: Settings) -> Loaded:
     """`events` come in time order."""
-    item_ids, type_ids, user_ids = _Table(), _Table(), _Table()
-    catalogue, profiles = _documents("items", items, settings), _documents("users", users, settings)
+    item_ids, type_ids, user_ids = _Table[str](), _Table[str](), _Table[Owner]()
+    catalogue = _documents("items", items, settings)
+    profiles = {Owner(user): own for user, own in _documents("users", users, settings).items()}
     item_ids.assign(list(catalogue))
     parser, count = MessageParser("events", settings), 0
     parts, owner_parts = [np.empty(0, RECORD)], [np.empty(0, np.int32)]
-    extras = Extras({short_hash(user): document for user, document in profiles.items()})
+    extras = Extras({short_hash(*user): document for user, document in profiles.items()})
     for payloads in events:
         messages = list(map(parser.parse, payloads))
         positions, count = np.arange(count, count + len(messages)), count + len(messages)
         bus_times = np.full(len(messages), now_ms())
-        arrivals = to_records(messages, positions, bus_times, item_ids.assign, type_ids.assign)
-        add_segments(arrivals, messages, [profiles.get(user, b"") for user in arrivals.users])
+        arrivals = to_records(messages, positions, bus_times, item_ids, type_ids)
+        add_segments(arrivals, messages, [profiles.get(user, b"") for user in arrivals.owners])
         for index in arrivals.notes:
             if "tag" in (context := messages[index].get("context") or {}):
-                user = short_hash(arrivals.users[arrivals.owners[index]])
+                user = short_hash(*arrivals.owners[arrivals.owner_numbers[index]])
                 extras.note_tag(user, int(arrivals.records["identity"][index]), context)
         parts.append(arrivals.records)
-        owner_parts.append(user_ids.assign(arrivals.users)[arrivals.owners])
+        owner_parts.append(user_ids.assign(arrivals.owners)[arrivals.owner_numbers])
 
     records, owners = np.concatenate(parts), np.concatenate(owner_parts)
     copies = first_equal(records["identity"].view(np.int64) + owners)
-    kept = np.flatnonzero(copies == np.arange(len(records)))
+    kept = np.flatnonzero((copies == np.arange(len(records))) & are_shared(records))
     records, owners = records.take(kept), owners[kept]
     records["item"] = products_of(enumerate(map(current, catalogue.values())), len(item_ids))[
         records["item"]
     ]
     segments = np.array([of_profile(profiles.get(user, b"")) for user in user_ids], np.uint64)
-    log = EventLog.of(records, owners, short_hashes(list(user_ids)), segments, extras)
+    log = EventLog.of(records, owners, short_hashes(user_ids), segments, extras)
     return Loaded(log, list(item_ids), list(type_ids), list(catalogue.values()))
 
 

@@ -37,8 +37,11 @@ class Rehearsal:
         self._replay = Replay(loaded.log, scene)
         self._times = loaded.log.column("time")
         self._ratings = np.flatnonzero(loaded.log.column("type") == RATE)
-        self._rating_values = loaded.log.column("value")[self._ratings]
-        self._tally = b""
+        log = loaded.log
+        self._votes = rating_scale.votes_in(
+            log.records[log.places[self._ratings]], log.owners[self._ratings]
+        )
+        self._voted_at, self._tally = self._ratings[self._votes.records], b""
         self._published: dict[str, Arrays] = {}
         strategies.check_settings(scene, settings)
         self.names = _strategies_to_ask(scene, names)
@@ -48,7 +51,7 @@ class Rehearsal:
         scene.weighting = self.weighting_at(0)
 
     def weighting_at(self, end: int) -> Weighting:
-        return self._weighting(rating_scale.tallied(b"", self._ratings_between(0, end)))
+        return self._weighting(rating_scale.tallied(b"", self._votes_between(0, end)))
 
     def questions(self, start: int, end: int, limit: int) -> Array:
         """Up to `limit` of the events in this span that are questions, spread evenly."""
@@ -58,7 +61,7 @@ class Rehearsal:
         return _evenly(self._ratings, start, end, limit if self._scene.methods else 0)
 
     def learn_until(self, end: int) -> None:
-        if len(new := self._ratings_between(self._replay.position, end)):
+        if (new := self._votes_between(self._replay.position, end)).any():
             self._tally = rating_scale.tallied(self._tally, new)
             self._scene.weighting = self._weighting(self._tally)
         self._replay.learn_until(end)
@@ -121,8 +124,8 @@ class Rehearsal:
             if isinstance(model, Rater)
         }
 
-    def _ratings_between(self, start: int, end: int) -> Array:
-        return self._rating_values[slice(*self._ratings.searchsorted([start, end]))]
+    def _votes_between(self, start: int, end: int) -> Array:
+        return self._votes.among(slice(*self._voted_at.searchsorted([start, end])))
 
     def _weighting(self, tally: bytes) -> Weighting:
         return Weighting.of(self._scene.settings, self._loaded.type_names, tally)

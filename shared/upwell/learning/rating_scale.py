@@ -1,35 +1,71 @@
-"""Infers the rating scale when none is set."""
+"""Infers the rating scale when none is set.
+
+People vote, and not ratings, so that no one sender can change what everyone's stars mean. Each
+rater has one vote on each of the questions below. Raters on web pages are tallied apart, and
+decide only where there are no others.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from upwell.arrays import Array
+from upwell.arrays import Array, Mask
+from upwell.store.layout import FROM_PAGE, PRIVATE, RATE
 
 _TOPS = (1, 5, 10, 20, 100)
-# A tally counts the ratings that need each top, then the negative ones, then those below 1.
-_NEGATIVE, _BELOW_ONE = len(_TOPS), len(_TOPS) + 1
-_STRAYS = 0.02  # this share of ratings may lie off the scale without changing it
-_ENOUGH_FOR_THUMBS = 30  # until then, a 1 is more likely one star than a thumb up
+# Whether they rated at all; beyond each top but the last; below 0; below 1.
+_RATED, _NEGATIVE, _BELOW_ONE = 0, len(_TOPS), len(_TOPS) + 1
+_QUESTIONS = _BELOW_ONE + 1
+_QUORUM, _QUORUM_SHARE = 3, 0.1  # short of a majority, it takes both to widen the scale
 
 
-def tallied(packed: bytes, ratings: Array) -> bytes:
-    if not len(ratings):
-        return packed
-    tops = np.searchsorted(_TOPS[:-1], np.abs(ratings))
-    tally = np.bincount(tops, minlength=_BELOW_ONE + 1)
-    tally[_NEGATIVE], tally[_BELOW_ONE] = (ratings < 0).sum(), (ratings < 1).sum()
-    return (tally + (np.frombuffer(packed, "<i8") if packed else 0)).astype("<i8").tobytes()
+class Votes(NamedTuple):
+    records: Array  # the index of the rating that cast each, ascending
+    questions: Array
+
+    def among(self, chosen: Mask | slice = slice(None)) -> Array:
+        """The tally of these votes."""
+        return np.bincount(self.questions[chosen], minlength=2 * _QUESTIONS)
 
 
+def no_votes() -> Array:
+    return np.zeros(2 * _QUESTIONS, np.int64)
+
+
+def votes_in(records: Array, owners: Array | None = None) -> Votes:
+    """`owners` numbers each record's owner, if there are several. Their first rating votes."""
+    rated = np.flatnonzero(records["type"] == RATE)
+    rated = rated[records["flags"][rated] & PRIVATE == 0]
+    values = records["value"][rated]
+    answers = [abs(values) > top for top in (-1, *_TOPS[:-1])] + [values < 0, values < 1]
+    rows, questions = np.nonzero(np.column_stack(answers))
+    casting = rated[rows]
+    questions += _QUESTIONS * (records["flags"][casting] & FROM_PAGE > 0)
+    voters = 0 if owners is None else owners[casting].astype(np.int64)
+    first = np.sort(np.unique(voters * 2 * _QUESTIONS + questions, return_index=True)[1])
+    return Votes(casting[first], questions[first])
+
+
+def tallied(packed: bytes, tally: Array) -> bytes:
+    """A stored tally with another added. It is empty while nobody has voted."""
+    total = tally + (np.array(packed.split(), np.int64) if packed else 0)
+    return " ".join(map(str, total.tolist())).encode() if total.any() else b""
+
+
+@lru_cache(4)
 def inferred_scale(packed: bytes) -> tuple[float, float]:
-    """The narrowest usual scale that holds nearly all ratings so far."""
-    if not packed:
-        return 1.0, 5.0
-    tally = np.frombuffer(packed, "<i8")
-    covered = tally[:_NEGATIVE].cumsum()
-    total = covered[-1]
-    top = float(_TOPS[np.searchsorted(covered, total * (1 - _STRAYS))])
-    if tally[_NEGATIVE] > total * _STRAYS:
+    """The narrowest usual scale that all but a few raters keep to."""
+    counts = list(map(int, packed.split())) or [0] * 2 * _QUESTIONS
+    tally = counts[:_QUESTIONS] if counts[_RATED] else counts[_QUESTIONS:]
+    raters = tally[_RATED]
+    carried = [
+        2 * ayes > raters or (ayes >= _QUORUM and ayes > _QUORUM_SHARE * raters) for ayes in tally
+    ]
+    top = float(_TOPS[sum(carried[_RATED + 1 : _NEGATIVE])])
+    if carried[_NEGATIVE]:
         return -top, top
-    if top == 1 and tally[_BELOW_ONE] and total >= _ENOUGH_FOR_THUMBS:
+    # Until several people have rated, a 1 is more likely one star than a thumb up.
+    if top == 1 and tally[_BELOW_ONE] and raters >= _QUORUM:
         return 0.0, 1.0
     return (1.0, 5.0) if top <= 5 else (0.0, top)

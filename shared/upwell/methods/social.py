@@ -15,7 +15,7 @@ from upwell.methods.parts.model_arrays import places_in
 from upwell.settings import Settings
 from upwell.signals.base import Taste, TrainingData
 from upwell.signals.tally import Tallied, Tally, tally_of
-from upwell.store.users import short_hashes
+from upwell.store.users import Owner, short_hashes
 
 _LIKES, _FOLLOWED = 50, 500
 _VOTES = np.exp2(-np.arange(_LIKES) / _LIKES)
@@ -42,7 +42,8 @@ class Model(Tallied):
 
     def encode(self, taste: Taste) -> Tally | None:
         follows = current(taste.person.profile).get("follows", []) if taste.person else []
-        rows, known = places_in(self._users, np.unique(short_hashes(follows[-_FOLLOWED:])))
+        accounts = map(Owner, follows[-_FOLLOWED:])
+        rows, known = places_in(self._users, np.unique(short_hashes(accounts)))
         places = self._starts[rows[known], None] + np.arange(_LIKES)
         is_like = places < self._starts[rows[known] + 1, None]
         return tally_of(self._items[places[is_like]], (_VOTES * is_like)[is_like])

@@ -1,6 +1,5 @@
 """Keeps a Scene current from Redis."""
 
-import time
 from collections import Counter
 from collections.abc import Iterable
 from functools import partial
@@ -16,15 +15,17 @@ from upwell.mirror.popularity import followed
 from upwell.mirror.scene import Scene, model_from
 from upwell.mirror.sharing import shared
 from upwell.mirror.windows import Windows
+from upwell.paging import pages_of
 from upwell.settings import Settings
 from upwell.signals import content
 from upwell.signals.base import exercise
 from upwell.signals.registry import SWITCH, published
 from upwell.store.snapshots import Manifest
-from upwell.store.store import State, Store
+from upwell.store.store import Held, Person, State, Store
+from upwell.store.users import Owner
 
 _LAST_SEEN_BYTES = 2 << 20
-_CONTENT_SECONDS = 0.02  # spent on changed items' text at a time; a bulk import takes many turns
+_TEXTS_AT_ONCE = 512
 
 
 class LoadedModel(NamedTuple):
@@ -34,21 +35,22 @@ class LoadedModel(NamedTuple):
 
 
 class _LastSeen:
-    """The users served lately, in two turns so that forgetting the older costs nothing."""
+    """The people served lately, in two turns so that forgetting the older costs nothing."""
 
     def __init__(self) -> None:
-        self._newer: dict[str, tuple[bytes, bytes]] = {}
+        self._newer: dict[Person, Held] = {}
         self._older = self._newer.copy()
         self._bytes = 0
 
-    def get(self, user: str) -> tuple[bytes, bytes]:
-        return self._newer.get(user) or self._older.get(user, (b"", b""))
+    def get(self, person: Person) -> Held:
+        found = self._newer.get(person) or self._older.get(person)
+        return found or Held(Owner(person.account or person.visitor, not person.account))
 
-    def update(self, held: dict[str, tuple[bytes, bytes]]) -> None:
+    def update(self, people: list[Person], held: list[Held]) -> None:
         if self._bytes > _LAST_SEEN_BYTES:
             self._newer, self._older, self._bytes = {}, self._newer, 0
-        self._newer |= held
-        self._bytes += sum(len(log) + len(profile) + 200 for log, profile in held.values())
+        self._newer.update(zip(people, held, strict=True))
+        self._bytes += sum(len(log) + len(profile) + 400 for _, log, profile in held)
 
 
 class Mirror:
@@ -67,15 +69,14 @@ class Mirror:
         self._state: State | None = None
         self._unread_text: dict[int, None] = {}
 
-    def read(self, users: list[str]) -> dict[str, tuple[bytes, bytes]]:
-        """Catch up, and return these users' logs and profiles; offline, as they were last seen."""
+    def read(self, people: list[Person]) -> list[Held]:
+        """Catch up, and return what is held on these people; offline, as it was last seen."""
         if self.scene.offline:
-            return {user: self._last_seen.get(user) for user in users}
-        state, logs, profiles = self.store.read(users)
+            return list(map(self._last_seen.get, people))
+        state, held = self.store.read(people)
         self.catch_up(state)
-        held = dict(zip(users, zip(logs, profiles, strict=True), strict=True))
         if self.may_degrade:
-            self._last_seen.update(held)
+            self._last_seen.update(people, held)
         return held
 
     def catch_up(self, state: State) -> None:
@@ -179,13 +180,10 @@ class Mirror:
         return changed, True
 
     def _read_text(self) -> None:
-        """Let the content model know changed items, newest first, ahead of the next refresh."""
-        unread, deadline = self._unread_text, time.monotonic() + _CONTENT_SECONDS
-        if len(unread) > content.OVERLAY_ROWS:
-            unread = self._unread_text = dict.fromkeys(list(unread)[-content.OVERLAY_ROWS :])
-        while unread and time.monotonic() < deadline:
-            items = [item for item, _ in zip(reversed(unread), range(64), strict=False)]
-            for item, document in zip(items, self.store.catalogue.read(items), strict=True):
-                fields = current(document)
-                self.scene.content.update(item, fields if is_live(fields) else None)
+        """Let the content model know the latest changed items, ahead of the next refresh."""
+        unread = self._unread_text = dict.fromkeys(list(self._unread_text)[-content.OVERLAY_ROWS :])
+        for items in pages_of(list(unread), _TEXTS_AT_ONCE):
+            documents = map(current, self.store.catalogue.read(items))
+            self.scene.content.update(items, [own if is_live(own) else {} for own in documents])
+            for item in items:
                 del unread[item]

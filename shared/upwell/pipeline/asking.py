@@ -29,7 +29,8 @@ from upwell.mirror.catalogue import BORN, ITEM_ID
 from upwell.mirror.scene import Scene
 from upwell.pipeline.subject import NO_ITEMS, Subject, subject_of
 from upwell.queries import Query, overlaid
-from upwell.store.layout import BUY, RECORD, unpack
+from upwell.store.layout import BUY, NO_ITEM, RECORD, unpack
+from upwell.store.store import Held
 from upwell.store.users import short_hash
 
 MAX_PAGED_ITEMS = 5000
@@ -55,20 +56,24 @@ class Ask:
         ids: dict[str, int],
         query: Query,
         now: int,
-        packed_log: bytes,
-        profile: bytes,
+        held: Held,
     ) -> "Ask":
         if query.visitors_only:
             _check_public(query, scene.settings.publishable_fields)
+        owner, packed_log, profile = held
+        if query.anonymous_id:
+            query = query.model_copy(update={"user_id": owner.id})
         query, assignment = _placed(scene, query)
         log, variants = unpack(packed_log, RECORD), scene.catalogue.variants
+        if len(log) and log["item"].min() == NO_ITEM:
+            log = log[log["item"] != NO_ITEM]
         if len(variants.products):
             log["item"] = variants.products[log["item"]]
         anchors = known(ids, query.items[::-1]) if query.items else NO_ITEMS
         subject = subject_of(
             scene,
             log,
-            short_hash(query.user_id) if query.user_id else 0,
+            short_hash(*owner) if owner.id else 0,
             of_profile(profile, query.context) if query.context or not len(log) else 0,
             distinct(variants.products_of(anchors)) if len(anchors) else anchors,
             profile,

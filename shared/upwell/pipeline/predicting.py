@@ -13,6 +13,7 @@ from upwell.mirror.mirror import Mirror
 from upwell.pipeline import strategies
 from upwell.pipeline.asking import Ask
 from upwell.pipeline.page import Page
+from upwell.pipeline.recommender import person_in
 from upwell.pipeline.subject import LONG
 from upwell.queries import MAX_LIST_LENGTH, Query
 from upwell.replies import Interest, Interests, Rating, Ratings
@@ -85,5 +86,5 @@ def interests(user: str, options: InterestOptions, mirror: Mirror) -> Interests:
 
 
 def _asked(mirror: Mirror, query: Query) -> Ask:
-    (held,) = mirror.read([query.user_id or ""]).values()
-    return Ask.of(mirror.scene, mirror.store.items.ids, query, now_ms(), *held)
+    (held,) = mirror.read([person_in(query)])
+    return Ask.of(mirror.scene, mirror.store.items.ids, query, now_ms(), held)

@@ -19,7 +19,7 @@ from upwell.pipeline.page import Entry, Page
 from upwell.pipeline.subject import RECENT
 from upwell.queries import Query, WhyNot
 from upwell.signals.window import Window
-from upwell.store.logs import is_account
+from upwell.store.store import Held, Person
 
 _SHORTEST_EXPLORED = 5
 _REFUSALS = (InvalidInputError, NotReadyError, ForbiddenError)
@@ -37,8 +37,8 @@ def recommend(mirror: Mirror, queries: Sequence[Query]) -> list[Any]:
 
 
 def _recommend(mirror: Mirror, queries: Sequence[Query]) -> list[Any]:
-    held = mirror.read([query.user_id for query in queries if query.user_id])
-    asks = [_asked(mirror, query, *held.get(query.user_id or "", (b"", b""))) for query in queries]
+    held = mirror.read(list(map(person_in, queries)))
+    asks = [_asked(mirror, query, own) for query, own in zip(queries, held, strict=True)]
     scene, wanted = mirror.scene, list[int]()
     for ask in asks:
         if isinstance(ask, Ask):
@@ -62,13 +62,15 @@ def _recommend(mirror: Mirror, queries: Sequence[Query]) -> list[Any]:
     return answers
 
 
-def _asked(mirror: Mirror, query: Query, log: bytes, profile: bytes) -> Ask | UpwellError:
+def person_in(query: Query) -> Person:
+    """With a publishable key, an id is a visitor's."""
+    account = "" if query.visitors_only else query.user_id
+    return Person(account or "", query.anonymous_id or query.user_id or "")
+
+
+def _asked(mirror: Mirror, query: Query, held: Held) -> Ask | UpwellError:
     try:
-        if query.visitors_only and is_account(log, profile):
-            raise ForbiddenError(
-                "A publishable key reaches visitors only, and this id is an account."
-            )
-        return Ask.of(mirror.scene, mirror.store.items.ids, query, now_ms(), log, profile)
+        return Ask.of(mirror.scene, mirror.store.items.ids, query, now_ms(), held)
     except _REFUSALS as error:
         return error
 

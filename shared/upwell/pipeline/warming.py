@@ -18,7 +18,7 @@ def warm(settings: Settings) -> None:
     acts["item"], acts["weight"], acts["segments"] = (0, 1), 1, 1
     scene.make_room(2)
     scene.popularity.add(acts)
-    scene.content.update(0, {"title": "warm"})
+    scene.content.update([0], [{"title": "warm"}])
     scene.rows[0] = np.array([(4, 1, 1)], PAIR).tobytes()
     subject, allowed = subject_of(scene, np.zeros(1, RECORD), 1, 1), np.ones(2, np.bool_)
     with leaving_out(allowed, subject.acted_on):

@@ -15,7 +15,7 @@ Moffat, "Pruned Query Evaluation Using Pre-Computed Impacts" (2006).
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -127,23 +127,23 @@ class Model:
         names = ("hashes", "starts", "postings", "impacts")
         self._postings = [self._arrays[name] for name in names]
 
-    def update(self, item: int, document: Message | None) -> None:
-        """Use this whole document for the item from now on; None removes the item."""
-        self._places = grown(self._places, item + 1, FITTED)
-        if (vector := self._vectorised(document or {})) is None:
-            self._places[item] = REMOVED
-            return
-        (terms,), (levels,) = vector
-        # A change of stock, or a feed sent again, must not push new items out of the ring.
-        if self._holds(self._fitted, item, terms, levels):
-            self._places[item] = FITTED
-        elif not self._holds(self._ring, self._places[item], terms, levels):
-            self._append(item, terms, levels)
+    def update(self, items: Sequence[int], documents: Sequence[Message]) -> None:
+        """Use these whole documents from now on. One with no terms removes its item."""
+        self._places = grown(self._places, max(items, default=-1) + 1, FITTED)
+        worded, *vectors = self._vectorised(zip(items, documents, strict=True))
+        self._places[np.setdiff1d(items, worded)] = REMOVED
+        for item, terms, levels in zip(worded.tolist(), *vectors, strict=True):
+            # A change of stock, or a feed sent again, must not push new items out of the ring.
+            if self._holds(self._fitted, item, terms, levels):
+                self._places[item] = FITTED
+            elif not self._holds(self._ring, self._places[item], terms, levels):
+                self._append(item, terms, levels)
 
     def encode_document(self, document: Message) -> Profile | None:
-        if (vector := self._vectorised(document)) is None:
+        worded, terms, levels = self._vectorised([(0, document)])
+        if not len(worded):
             return None
-        vectors = (np.zeros(1, np.int16), *self._fitted, *vector)
+        vectors = (np.zeros(1, np.int16), *self._fitted, terms, levels)
         return Profile(*profile_of(np.zeros(1, np.int32), np.ones(1, np.float32), vectors))
 
     def spread(self, items: Items, scores: Scores, diversity: float, count: int) -> Items:
@@ -152,15 +152,13 @@ class Model:
             items, scores, diversity, count, (self._places, *self._fitted, *self._ring)
         )
 
-    def _vectorised(self, document: Message) -> tuple[Array, Array] | None:
-        found = count_terms([(0, document)])
-        if not len(found.items):
-            return None
-        documents = int(self._arrays["documents"][0])
+    def _vectorised(self, catalogue: Iterable[tuple[int, Message]]) -> tuple[Array, Array, Array]:
+        """The items that have any terms, and their terms and levels."""
+        found, documents = count_terms(catalogue), int(self._arrays["documents"][0])
         frequencies = frequencies_of(
             found.terms, self._arrays["hashes"], self._arrays["frequencies"], min(documents, 1)
         )
-        return vectorise(found, frequencies, documents)
+        return found.items, *vectorise(found, frequencies, documents)
 
     @staticmethod
     def _holds(vectors: tuple[Array, Array], row: int, terms: Array, levels: Array) -> bool:

@@ -2,7 +2,8 @@
 
 The file is gzip over Redis commands, each with a key's shard and name in place of the key, so it
 loads into any server and namespace. Offsets are read first, and the id tables last: whatever
-consumers add meanwhile is then both covered by the tables and still on the copied stream.
+consumers add meanwhile is then both covered by the tables and still on the copied stream. Marks
+follow the logs, so they show every merge and erasure that a copied log has been through.
 """
 
 import gzip
@@ -15,15 +16,16 @@ from typing import Any
 import hiredis
 
 from upwell.errors import UpwellError
-from upwell.messages import KINDS
+from upwell.messages import KINDS, now_ms
 from upwell.store.layout import FORMAT, SHARDS
-from upwell.store.server import Command, Server
+from upwell.store.logs import History, Logs
+from upwell.store.server import Command, Server, name_in
 from upwell.store.store import Store
 from upwell.store.users import digest_of, shard_of
 
 _HEADER, _END = b"upwell-backup", b"end"
 _WRITES = {b"DEL", b"SET", b"HSET", b"RPUSH", b"SADD", b"ZADD", b"XADD"}
-_KEPT_STATE = ("clock", "ratings", "began", "learning", "flagged")
+_KEPT_STATE = ("clock", "began", "learning", "flagged", "erased_at")
 _PAGE = 1000
 
 Place = tuple[int | str, str]
@@ -40,14 +42,18 @@ def check_backup(path: Path) -> None:
         pass
 
 
-def load_backup(server: Server, path: Path) -> None:
+def load_backup(server: Server, path: Path) -> int:
+    """Returns the format of what it loaded."""
     batch: list[Command] = []
-    for name, shard, key, *arguments in _commands_in(path):
+    commands = _commands_in(path)
+    _, stored_format = next(commands)
+    for name, shard, key, *arguments in commands:
         batch.append((name, server.key(shard.decode(), key.decode()), *arguments))
         if len(batch) == _PAGE or len(arguments) > 100:
             server.run(batch)
             batch = []
     server.run(batch)
+    return int(stored_format)
 
 
 def copy_of(server: Server, place: Place) -> Iterator[Command]:
@@ -81,18 +87,14 @@ def _record(store: Store) -> Iterator[Command]:
     server = store.server
     if offsets := store.counts.all_applied():
         fields = {f"0/{source}": offset for source, offset in offsets.items()}
-        yield ("HSET", "meta", "offsets", *chain(*fields.items()))
+        yield ("HSET", "meta", "counted", *chain(*fields.items()))
     yield from copy_of(server, ("meta", "tally:"))
     for page in store.logs.scan(with_notes=True):
-        for history in page:
-            shard = shard_of(digest_of(history.user))
-            for name, content in (("log", history.log), ("notes", history.notes)):
-                if content:
-                    yield ("SET", shard, f"{name}:{history.user}", content)
-    places: list[Place] = [*product(range(SHARDS), ("activity", "guards", "profiles"))]
-    places += [("meta", name) for name in ("catalogue", "flagged")]
+        yield from _histories(store.logs, [history for history in page if history.log])
+    places: list[Place] = [*product(range(SHARDS), ("marks", "profiles"))]
+    places += [("meta", name) for name in ("catalogue", "flagged", "user-attributes")]
     places += [("trials", name) for name in store.experiments.key_names()]
-    places += [("bus", name) for kind in KINDS for name in (kind, f"{kind}:ends")]
+    places += [("bus", kind) for kind in KINDS]
     places += [("bus", "dead-letters"), ("meta", "items:ids"), ("meta", "types:ids")]
     for place in places:
         yield from copy_of(server, place)
@@ -102,7 +104,20 @@ def _record(store: Store) -> Iterator[Command]:
     yield ("HSET", "meta", "state", "catalogue", "1 restored", *chain(*state.items()))
 
 
+def _histories(logs: Logs, page: list[History]) -> Iterator[Command]:
+    """With their entries in the activity, which a merge or an erasure may remove meanwhile."""
+    last_active = logs.last_active([history.owner for history in page])
+    for (owner, log, notes), active_at in zip(page, last_active, strict=True):
+        keys, shard = logs.keys_of(owner.id), shard_of(digest_of(owner.id))
+        yield ("SET", shard, name_in(keys.log(owner)), log)
+        if notes:
+            yield ("SET", shard, name_in(keys.notes(owner)), notes)
+        activity = name_in(keys.activity[owner.is_visitor])
+        yield ("ZADD", shard, activity, active_at or now_ms(), owner.id)
+
+
 def _commands_in(path: Path) -> Iterator[list[Any]]:
+    """The header, and then the writes."""
     reader, started = hiredis.Reader(), False
     try:
         with gzip.open(path) as file:
@@ -112,12 +127,11 @@ def _commands_in(path: Path) -> Iterator[list[Any]]:
                     if command == [_END] and started:
                         file.read()  # checks the checksum
                         return
-                    if command[0] == _HEADER and int(command[1]) != FORMAT:
+                    if command[0] == _HEADER and int(command[1]) > FORMAT:
                         raise UpwellError(f"{path} holds format {int(command[1])}. Upgrade Upwell.")
                     if command[0] not in (_WRITES if started else {_HEADER}):
                         raise ValueError("it holds something else")
-                    if started:
-                        yield command
+                    yield command
                     started = True
         raise EOFError("it is cut short")
     except (OSError, EOFError, ValueError, TypeError, zlib.error, hiredis.ProtocolError) as error:

@@ -6,7 +6,7 @@ Offsets and rows belong to a generation, so that a rebuild can count beside the 
 """
 
 from collections.abc import Mapping, Sequence
-from itertools import chain
+from itertools import chain, compress
 from typing import NamedTuple
 
 import numpy as np
@@ -39,12 +39,25 @@ end
 return overgrown
 """
 )
-# KEYS: offsets, state, feed, then a hash for each tally. The last ARGV is the generation.
+# Votes on the rating scale are stored, and given, as numbers between spaces.
+_ADD_TO_VOTES = """
+local function add_to_votes(state, votes)
+  local held, sums = string.gmatch(redis.call('HGET', state, 'ratings') or '', '%d+'), {}
+  for vote in string.gmatch(votes, '%S+') do
+    sums[#sums + 1] = string.format('%d', math.max(0, (held() or 0) + vote))
+  end
+  if #sums > 0 then redis.call('HSET', state, 'ratings', table.concat(sums, ' ')) end
+end
+"""
+_ADD_VOTES = Script(_ADD_TO_VOTES + "add_to_votes(KEYS[1], ARGV[1])", frees_memory=True)
+# KEYS: offsets, state, feed, then a hash for each tally. ARGV ends with votes and the generation.
 _ADD_ACTS = Script(
     ADD_TO_FEED
+    + _ADD_TO_VOTES
     + "if (redis.call('HGET', KEYS[2], 'generation') or '0') ~= ARGV[#ARGV] then return false end"
     + _MOVE_OFFSETS
     + """
+add_to_votes(KEYS[2], ARGV[#ARGV - 1])
 local unsaved = 0
 if ARGV[at] ~= '' then
   add_to_feed(KEYS[2], KEYS[3], 'popularity', ARGV[at])
@@ -115,7 +128,7 @@ class Counts:
         self._server = server
         self.generation = generation
         self._prefix = f"{generation}/"
-        self._offsets = [server.key(shard, "offsets") for shard in (*range(SHARDS), "meta")]
+        self._offsets = [server.key(shard, "counted") for shard in (*range(SHARDS), "meta")]
         self._rows = [server.key(shard, f"row:{generation}:") + b"%d" for shard in range(SHARDS)]
 
     def offsets(self, sources: Sequence[str]) -> Array:
@@ -171,7 +184,7 @@ class Counts:
         return [part.items[at] for part, full in zip(slices, replies, strict=True) for at in full]
 
     def add_acts(
-        self, moves: list[Move], acts: bytes, tallies: Mapping[tuple[str, str], int]
+        self, moves: list[Move], acts: bytes, votes: bytes, tallies: Mapping[tuple[str, str], int]
     ) -> int:
         """Finish a batch. Returns the bytes on the feed since popularity was last saved.
 
@@ -183,17 +196,25 @@ class Counts:
             keys.append(self._meta(f"tally:{receipt}"))
             arguments += (outcome, count, RECEIPT_SECONDS if receipt else 0)
         unsaved = self._server.call(
-            *_ADD_ACTS(keys, *self._moving(moves), acts, *arguments, self.generation)
+            *_ADD_ACTS(keys, *self._moving(moves), acts, *arguments, votes, self.generation)
         )
         if unsaved is None:
             raise OffsetsMovedError
         return int(unsaved)
 
-    def tally(self, receipt: str = "") -> dict[str, int]:
-        flat = self._server.call("HGETALL", self._meta(f"tally:{receipt}"))
-        return {
-            name.decode(): int(count) for name, count in zip(flat[::2], flat[1::2], strict=True)
-        }
+    def add_votes(self, votes: bytes) -> None:
+        self._server.call(*_ADD_VOTES([self._meta("state")], votes))
+
+    def take_tallies(self, receipts: Sequence[str]) -> list[dict[str, int]]:
+        """Each receipt's outcomes, which are then dropped."""
+        keys = [self._meta(f"tally:{receipt}") for receipt in receipts]
+        found = list(map(_counts_in, self._server.run([("HGETALL", key) for key in keys])))
+        self._server.run([("DEL", key) for key in compress(keys, found)])
+        return found
+
+    def tally(self) -> dict[str, int]:
+        """The namespace's running totals."""
+        return _counts_in(self._server.call("HGETALL", self._meta("tally:")))
 
     def rows(self, items: Sequence[int]) -> list[bytes]:
         keys = [self._rows[item % SHARDS] % item for item in items]
@@ -216,3 +237,7 @@ class Counts:
 
     def _meta(self, name: str) -> bytes:
         return self._server.key("meta", name)
+
+
+def _counts_in(flat: list[bytes]) -> dict[str, int]:
+    return {name.decode(): int(count) for name, count in as_dict(flat).items()}

@@ -1,13 +1,14 @@
 """The catalogue and the user profiles, as versioned documents (see `upwell.documents`)."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from upwell.paging import pages_of
 from upwell.store.feeds import ADD_TO_FEED
 from upwell.store.layout import SHARDS
 from upwell.store.server import Command, Script, Server
-from upwell.store.users import by_shard, digest_of, shard_of
+from upwell.store.users import Owner, by_shard, digest_of, shard_of
 
 CATALOGUE_FEED_LENGTH = 10_000
 
@@ -55,11 +56,19 @@ class ItemDocuments:
 
 
 class UserDocuments:
-    """By the digest of the id, so that an erased user's document names nobody."""
+    """Accounts' profiles, by the digest of the id, so that an erased one names nobody."""
 
     def __init__(self, server: Server) -> None:
         self._server = server
         self._keys = [server.key(shard, "profiles") for shard in range(SHARDS)]
+        self._attributes = server.key("meta", "user-attributes")
+
+    def note_attributes(self, names: Iterable[str]) -> None:
+        self._server.run([("SADD", self._attributes, *page) for page in pages_of(names, 1000)])
+
+    def has_attribute(self, name: str) -> bool:
+        """Whether any profile has ever had it."""
+        return bool(self._server.call("SISMEMBER", self._attributes, name))
 
     def reading(self, user: str) -> Command:
         digest = digest_of(user)
@@ -75,6 +84,11 @@ class UserDocuments:
             for index, document in zip(indices, found, strict=True):
                 documents[index] = document or b""
         return documents
+
+    def of(self, owners: Sequence[Owner]) -> list[bytes]:
+        """A visitor has none."""
+        found = iter(self.read([owner.id for owner in owners if not owner.is_visitor]))
+        return [b"" if owner.is_visitor else next(found) for owner in owners]
 
     def swap(self, users: Sequence[str], read: list[bytes], new: list[bytes]) -> list[int]:
         digests = list(map(digest_of, users))

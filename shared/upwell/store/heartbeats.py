@@ -4,6 +4,7 @@ import contextlib
 import os
 import secrets
 import socket
+import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -57,6 +58,13 @@ class Heartbeats:
     def alive(self, service: str) -> list[dict[str, Any]]:
         beats = self._server.call("HVALS", self._key(service))
         return [orjson.loads(beat.partition(b" ")[2]) for beat in beats]
+
+    def outlast_silence(self, service: str) -> bool:
+        """Whether one is alive, and is not just the last beat of one that was killed."""
+        deadline = time.monotonic() + _SILENCE_SECONDS + 1
+        while (alive := bool(self.alive(service))) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        return alive
 
     def unloaded(self, versions: Mapping[str, str]) -> dict[str, list[str]]:
         """The serving processes that lack any of these models' versions, and which they lack."""

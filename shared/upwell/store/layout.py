@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from xxhash import xxh32_intdigest
 
-from upwell.arrays import Array
+from upwell.arrays import Array, Mask
 
-FORMAT = 1
+FORMAT = 2
 SHARDS = 16
 
 # One event in a user's log. It holds what happened, never a weight.
@@ -19,7 +19,7 @@ RECORD = np.dtype(
         ("identity", "<u8"),  # equal for two copies of one event
         ("position", "<i8"),  # on the bus; see `first_position`
         ("segments", "<u8"),  # up to four 16-bit hashes of context and profile values
-        ("item", "<i4"),
+        ("item", "<i4"),  # NO_ITEM if it has no dense id; the note then names it
         ("value", "<f4"),  # NaN if none was sent
         ("session", "<u4"),  # a hash; 0 if none was sent
         ("type", "<u2"),
@@ -27,13 +27,19 @@ RECORD = np.dtype(
     ]
 )
 OFFSET_BITS = 43
+NO_ITEM = -1
 
 STAMPED = 1  # `time` is the event's own timestamp
 NOTED = 2  # the user's notes hold a line for it: session, context, ids
 NAMELESS = 4  # it came with neither timestamp nor event_id
+# How a visitor sent it. In an account's log, the note holds that id.
 BY_ANONYMOUS_ID = 8
 BY_SESSION_ID = 16
 BY_VISITOR = BY_ANONYMOUS_ID | BY_SESSION_ID
+NAMED = 32  # it came with an event_id
+FROM_PAGE = 64  # it came with a publishable key
+PRIVATE = 128  # it shapes its owner's lists, and nobody else's
+PAGE_TRUST = {None: 0, "low": FROM_PAGE, "none": FROM_PAGE | PRIVATE}
 
 # A type's code is its place here; configured types follow, in the order of their first use.
 BUILT_IN_TYPES = (
@@ -41,6 +47,11 @@ BUILT_IN_TYPES = (
     *("cart", "share", "buy", "rate", "dislike", "return", "impression"),
 )
 BUY, RATE, RETURN, IMPRESSION = map(BUILT_IN_TYPES.index, ("buy", "rate", "return", "impression"))
+
+# A log keeps each of these apart, so that a flood of one kind never pushes out another.
+ALLOWANCES = 3
+IMPRESSIONS, LIGHT_ACTS, LASTING_ACTS = range(ALLOWANCES)
+_LASTING_TYPES = [BUILT_IN_TYPES.index(n) for n in ("buy", "return", "rate", "like", "dislike")]
 
 # One entry of an item's co-occurrence row. Entries with one key add up.
 PAIR = np.dtype([("key", "<i4"), ("weight", "<f4"), ("heat", "<f4")])
@@ -63,7 +74,7 @@ ACT = np.dtype(
 )
 ERASED = 0xFFFF  # the type of an act that only says: forget this user
 
-NO_HORIZON = np.iinfo(np.int64).min
+NEVER = np.iinfo(np.int64).min  # before every time
 
 
 class Runs(NamedTuple):
@@ -78,10 +89,27 @@ class Runs(NamedTuple):
         starts[1:] = np.fromiter(map(len, packed), np.int64, len(packed)).cumsum()
         return cls(np.frombuffer(bytearray().join(packed), layout), starts // layout.itemsize)
 
+    def only(self, kept: Mask) -> "Runs":
+        return Runs(self.entries[kept], np.append(0, kept.cumsum())[self.starts])
+
+    def numbers(self) -> Array:
+        """For each entry, the number of its run."""
+        return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
+
     def packed(self) -> list[bytes]:
         whole = self.entries.tobytes()
         bounds = (self.starts * self.entries.itemsize).tolist()
         return [whole[start:end] for start, end in pairwise(bounds)]
+
+
+def allowances_of(records: Array) -> Array:
+    acts = np.where(np.isin(records["type"], _LASTING_TYPES), LASTING_ACTS, LIGHT_ACTS)
+    return np.where(records["type"] == IMPRESSION, IMPRESSIONS, acts)
+
+
+def are_shared(records: Array) -> Mask:
+    """Which records may count for other people's lists."""
+    return np.asarray((records["item"] != NO_ITEM) & (records["flags"] & PRIVATE == 0))
 
 
 def first_position(source: str) -> int:

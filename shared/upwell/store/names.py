@@ -8,7 +8,7 @@ import numpy as np
 
 from upwell.arrays import Items
 from upwell.errors import UnavailableError, UpwellError
-from upwell.store.layout import SHARDS
+from upwell.store.layout import NO_ITEM, SHARDS
 from upwell.store.server import Script, Server
 
 _TOKEN_LENGTH = 8
@@ -59,9 +59,13 @@ class Names:
         self.ids: dict[str, int] = {}
         self.mark = b""
 
+    def find(self, names: Sequence[str]) -> Items:
+        """The id of each name in this copy, or NO_ITEM."""
+        return np.fromiter(map(self.ids.get, names, repeat(NO_ITEM)), np.int32, len(names))
+
     def assign(self, names: Sequence[str]) -> Items:
         """The id of each name; new names are added."""
-        ids = np.fromiter(map(self.ids.get, names, repeat(-1)), np.int32, len(names))
+        ids = self.find(names)
         if not (unknown := np.flatnonzero(ids < 0).tolist()):
             return ids
         new = list(dict.fromkeys(names[index] for index in unknown))

@@ -107,6 +107,18 @@ class Server:
             if cursor == b"0":
                 return
 
+    def keys_under(self, name: str) -> Iterator[list[bytes]]:
+        """The keys whose name starts so, on any shard, in pages. A key may come twice."""
+        pattern = f"{self._namespace}:{{{self._namespace}:*}}:{name}*"
+        for node in self.primaries():
+            cursor = None
+            while cursor != b"0":
+                ((cursor, keys),) = node.run(
+                    [("SCAN", cursor or 0, "MATCH", pattern, "COUNT", 2000)]
+                )
+                # The pattern also fits a key whose user's text holds the name.
+                yield [key for key in keys if name_in(key).startswith(name.encode())]
+
     def info(self, section: str) -> dict[str, dict[str, str]]:
         """A section of INFO, by the address of each primary."""
         return {node.address: node.info(section) for node in self.primaries()}
@@ -142,6 +154,11 @@ def _tag(namespace: str, shard: int) -> str:
     return next(
         t for t in tags if key_slot(t.encode()) * SHARDS // REDIS_CLUSTER_HASH_SLOTS == shard
     )
+
+
+def name_in(key: bytes) -> bytes:
+    """What `Server.key` was given beside the shard."""
+    return key.partition(b"}:")[2]
 
 
 def as_dict(flat: list[bytes]) -> dict[bytes, bytes]:

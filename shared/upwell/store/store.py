@@ -20,15 +20,16 @@ from upwell.store.lease import Lease
 from upwell.store.logs import Logs
 from upwell.store.metrics import Metrics
 from upwell.store.names import Names
-from upwell.store.server import Script, Server
+from upwell.store.server import Command, Script, Server
 from upwell.store.snapshots import Snapshots
 from upwell.store.trials import Experiments, Tries
+from upwell.store.users import Owner
 
 _SWAP_CLOCK = Script(f"""
 if (redis.call('HGET', KEYS[1], 'clock') or '') ~= ARGV[1] then return 0 end
 redis.call('HSETNX', KEYS[1], 'format', {FORMAT})
-redis.call('HSETNX', KEYS[1], 'began', ARGV[4])
-redis.call('HSET', KEYS[1], 'clock', ARGV[2], 'ratings', ARGV[3])
+redis.call('HSETNX', KEYS[1], 'began', ARGV[3])
+redis.call('HSET', KEYS[1], 'clock', ARGV[2])
 return 1
 """)
 _SWAP_LEARNING = Script("""
@@ -49,7 +50,26 @@ class State(NamedTuple):
     learning: bytes  # the settings that they rest on
     flagged: bytes  # changes with the set of flagged users
     began: bytes  # when the first event was admitted
-    ratings: bytes  # how many ratings fitted each usual scale
+    ratings: bytes  # the votes on the rating scale
+
+
+class Person(NamedTuple):
+    """Whom a request means: the account of one id if there is one, and else the visitor of the
+    other. An account is there from its first event or profile on, even once it is erased.
+    """
+
+    account: str = ""
+    visitor: str = ""
+
+    @classmethod
+    def named(cls, user: str) -> "Person":
+        return cls(user, user)
+
+
+class Held(NamedTuple):
+    owner: Owner
+    log: bytes = b""
+    profile: bytes = b""
 
 
 class Store:
@@ -72,26 +92,50 @@ class Store:
         self.heartbeats = Heartbeats(server)
         self._state = server.key("meta", "state")
 
-    def check_format(self) -> None:
-        stored = self.server.call("HGET", self._state, "format")
-        if stored is None:
-            self.server.call("HSETNX", self._state, "format", FORMAT)
-        elif int(stored) != FORMAT:
+    def stored_format(self) -> int:
+        """A namespace whose migration has begun, and not ended, is still in its old format."""
+        old, stored = self.server.call("HMGET", self._state, "migrating", "format")
+        if (found := int(old or stored or FORMAT)) > FORMAT:
             raise UpwellError(
-                f"This namespace is stored in format {int(stored)}, and this version of Upwell"
+                f"This namespace is stored in format {found}, and this version of Upwell"
                 f" reads format {FORMAT}. Upgrade Upwell."
             )
+        return found
+
+    def claim_format(self) -> None:
+        self.server.call("HSETNX", self._state, "format", FORMAT)
+
+    @contextmanager
+    def migrating(self, old_format: int) -> Iterator[None]:
+        """From its start, earlier releases refuse the namespace. At its end, a refresh is due."""
+        self.server.call("HSET", self._state, "format", FORMAT, "migrating", old_format)
+        yield
+        self.server.call("HDEL", self._state, "migrating", "refresh")
 
     def state(self) -> State:
         return self.read(())[0]
 
-    def read(self, users: Sequence[str]) -> tuple[State, list[bytes], list[bytes]]:
-        """These users' logs and profiles, then the state, which so covers every id in them."""
-        commands = [*map(self.logs.reading, users), *map(self.profiles.reading, users)]
-        found = self.server.run([*commands, ("HMGET", self._state, *State._fields)])
-        state = State(*[stamp or b"" for stamp in found.pop()])
-        found = [value or b"" for value in found]
-        return state, found[: len(users)], found[len(users) :]
+    def read(self, people: Sequence[Person]) -> tuple[State, list[Held]]:
+        """What is held on these people, then the state, which so covers every id in that."""
+        commands: list[Command] = []
+        for account, visitor in people:
+            if account:
+                commands += (self.logs.reading(Owner(account)), self.profiles.reading(account))
+            if visitor:
+                commands.append(self.logs.reading(Owner(visitor, True)))
+        *values, stamps = self.server.run([*commands, ("HMGET", self._state, *State._fields)])
+        found, held = (value or b"" for value in values), []
+        for person in people:
+            log, profile = (next(found), next(found)) if person.account else (b"", b"")
+            visitors_log = next(found) if person.visitor else b""
+            if log or profile or not person.visitor:
+                held.append(Held(Owner(person.account), log, profile))
+            else:
+                held.append(Held(Owner(person.visitor, True), visitors_log))
+        return State(*[stamp or b"" for stamp in stamps]), held
+
+    def held_on(self, person: Person) -> Held:
+        return self.read([person])[1][0]
 
     def catch_up(self, state: State) -> bool:
         """Follow the live generation, and the names."""
@@ -104,13 +148,11 @@ class Store:
         tables = ((self.items, state.items), (self.types, state.types))
         return all([table.mark == mark or table.catch_up() for table, mark in tables])  # noqa: C419
 
-    def clock(self) -> tuple[bytes, bytes]:
-        """The clock's marks, and the rating tally."""
-        marks, ratings = self.server.call("HMGET", self._state, "clock", "ratings")
-        return marks or b"", ratings or b""
+    def clock(self) -> bytes:
+        return self.server.call("HGET", self._state, "clock") or b""
 
-    def swap_clock(self, read: bytes, marks: bytes, ratings: bytes) -> bool:
-        return bool(self.server.call(*_SWAP_CLOCK([self._state], read, marks, ratings, now_ms())))
+    def swap_clock(self, read: bytes, marks: bytes) -> bool:
+        return bool(self.server.call(*_SWAP_CLOCK([self._state], read, marks, now_ms())))
 
     def swap_learning(self, read: bytes, agreed: bytes) -> bool:
         return bool(self.server.call(*_SWAP_LEARNING([self._state], read, agreed)))
@@ -135,7 +177,7 @@ class Store:
         return used, limit
 
     def sweeps(self) -> list[list[int]]:
-        """The time, the tick and the cutoff of recent sweeps for what is idle."""
+        """The time and the tick of recent sweeps for what is idle."""
         return list(orjson.loads(self.server.call("HGET", self._state, "sweeps") or b"[]"))
 
     def record_sweeps(self, sweeps: list[list[int]]) -> None:
@@ -152,6 +194,17 @@ class Store:
         self.server.call("HSET", self._state, "restoring", 1, "generation", 0)
         yield
         self.server.call("HDEL", self._state, "restoring")
+
+    def note_erasure(self) -> None:
+        self.server.call("HSET", self._state, "erased_at", now_ms())
+
+    def note_scrub(self, began: int) -> None:
+        self.server.call("HSET", self._state, "scrubbed_at", began)
+
+    def erasure_times(self) -> tuple[int, int]:
+        """Of the latest erasure, and of the latest scrub of its copies; 0 if there was none."""
+        erased_at, scrubbed_at = self.server.call("HMGET", self._state, "erased_at", "scrubbed_at")
+        return int(erased_at or 0), int(scrubbed_at or 0)
 
     def last_refresh(self) -> dict[str, int]:
         return dict(orjson.loads(self.server.call("HGET", self._state, "refresh") or b"{}"))

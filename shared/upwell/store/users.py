@@ -1,6 +1,7 @@
-"""A user's place in the store."""
+"""Accounts and visitors, and their places in the store."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from xxhash import xxh3_128_digest, xxh32_intdigest
@@ -9,12 +10,20 @@ from upwell.arrays import Array
 from upwell.store.layout import SHARDS
 
 
+class Owner(NamedTuple):
+    """An account or a visitor. The two share nothing, even when they have the same id."""
+
+    id: str
+    is_visitor: bool = False
+
+
 def digest_of(user: str) -> bytes:
-    """What stands for a user where the id itself must not outlive an erasure."""
+    """What stands for an id where the id itself must not outlive an erasure."""
     return xxh3_128_digest(user.encode())
 
 
 def shard_of(digest: bytes) -> int:
+    """An account and the visitor of the same id are on one shard."""
     return digest[0] % SHARDS
 
 
@@ -26,10 +35,10 @@ def by_shard(digests: Sequence[bytes]) -> dict[int, list[int]]:
     return shards
 
 
-def short_hash(user: str) -> int:
-    """Tells users apart on the popularity feed."""
-    return xxh32_intdigest(user.encode())
+def short_hash(user: str, is_visitor: bool = False) -> int:
+    """Tells owners apart on the popularity feed."""
+    return xxh32_intdigest(user.encode(), is_visitor)
 
 
-def short_hashes(users: Sequence[str]) -> Array:
-    return np.fromiter(map(short_hash, users), np.int64, len(users))
+def short_hashes(owners: Iterable[Owner]) -> Array:
+    return np.array([short_hash(*owner) for owner in owners], np.int64)

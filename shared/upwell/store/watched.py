@@ -6,18 +6,20 @@ import numpy as np
 import orjson
 
 from upwell.arrays import Array
+from upwell.errors import UpwellError
 from upwell.store.documents import ItemDocuments
-from upwell.store.layout import RECORD
+from upwell.store.layout import FORMAT, RECORD
 from upwell.store.logs import Logs
-from upwell.store.server import Server
+from upwell.store.server import Server, as_dict
 from upwell.store.store import Store
+from upwell.store.users import Owner
 
 _USERS_PER_SHARD = 64
 _NOTE_BYTES = 2048
 
 
 class Active(NamedTuple):
-    user: str
+    owner: Owner
     admitted_at: int  # their last event, by the consumer's clock
     log_key: bytes
     notes_key: bytes
@@ -25,14 +27,19 @@ class Active(NamedTuple):
 
 class _Logs(Logs):
     def lately_active(self) -> list[Active]:
-        commands = [
-            ("ZRANGE", keys.activity, -_USERS_PER_SHARD, -1, "WITHSCORES") for keys in self._keys
-        ]
-        return [
-            Active(user.decode(), int(float(at)), keys.log + user, keys.notes + user)
-            for keys, flat in zip(self._keys, self._server.run(commands), strict=True)
-            for user, at in zip(flat[::2], flat[1::2], strict=True)
-        ]
+        users = []
+        for keys in self._keys:
+            latest = [("ZRANGE", key, -_USERS_PER_SHARD, -1, "WITHSCORES") for key in keys.activity]
+            both = [
+                (int(float(at)), Owner(user.decode(), bool(is_visitor)))
+                for is_visitor, flat in enumerate(self._server.run(latest))
+                for user, at in as_dict(flat).items()
+            ]
+            users += [
+                Active(owner, at, keys.log(owner), keys.notes(owner))
+                for at, owner in sorted(both)[-_USERS_PER_SHARD:]
+            ]
+        return users
 
     def last_records(self, users: list[Active], count: int) -> list[Array]:
         commands = [("GETRANGE", user.log_key, -count * RECORD.itemsize, -1) for user in users]
@@ -60,8 +67,11 @@ class WatchedStore(Store):
         self.catalogue = _Catalogue(server)
 
     def check_format(self) -> None:
-        if self.server.call("HEXISTS", self._state, "format"):
-            super().check_format()
+        if (stored := self.stored_format()) < FORMAT:
+            raise UpwellError(
+                f"This namespace is still in format {stored}. The first service that starts"
+                " migrates it; run the doctor after that."
+            )
 
     def swap_learning(self, read: bytes, agreed: bytes) -> bool:
         """Lets `agree` judge settings without storing them."""

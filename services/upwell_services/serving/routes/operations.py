@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
 from upwell import dead_letters, experiments
+from upwell.erased_letters import screened
 from upwell.errors import UnavailableError
 from upwell.metrics.prometheus import exposition
 from upwell.mirror.mirror import Mirror
@@ -111,7 +112,7 @@ async def latest_letters(backend: Backend, request: Request) -> Reply:
 
     def latest(count: int) -> dict[str, Any]:
         held, letters = backend.connection.bus.last_letters(count)
-        opened = (dead_letters.opened(letter) for _, letter in letters)
+        opened = screened((letter for _, letter in letters), backend.connection.store.logs)
         return {"count": held, "letters": list(map(dead_letters.shortened, opened))}
 
     return Reply(await asyncio.to_thread(latest, validated(Count, request.parameters).n))

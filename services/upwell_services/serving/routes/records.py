@@ -14,6 +14,7 @@ from upwell.messages import Event, Id, Item, Kind, Message, User, with_readable_
 from upwell.mirror.mirror import Mirror
 from upwell.queries import validated
 from upwell.replies import Accepted
+from upwell.store.store import Person
 from upwell_services.serving.http import Reply, Request
 from upwell_services.serving.routes.base import OBJECT, Backend, Routes
 
@@ -65,8 +66,15 @@ async def delete_item(backend: Backend, request: Request) -> Reply:
 
 @_writing("DELETE /v1/users/{id}")
 async def erase_user(backend: Backend, request: Request) -> Reply:
-    """Erase a user's profile and events"""
+    """Erase the account of this id, or else the visitor"""
     return await _write(backend, request, "users", {"user_id": request.id, "deleted": True})
+
+
+@_writing("DELETE /v1/visitors/{id}")
+async def erase_visitor(backend: Backend, request: Request) -> Reply:
+    """Erase a visitor, even if an account has the same id"""
+    message = {"user_id": request.id, "deleted": True, "visitor_only": True}
+    return await _write(backend, request, "users", message)
 
 
 async def _write(
@@ -99,7 +107,8 @@ async def read_item(backend: Backend, request: Request) -> Reply:
 @routes.add("GET /v1/users/{id}", "read", replies={200: User})
 async def read_user(backend: Backend, request: Request) -> Reply:
     """A user's profile"""
-    _, (log,), (document,) = await asyncio.to_thread(backend.connection.store.read, [request.id])
+    person = Person.named(request.id)
+    _, log, document = await asyncio.to_thread(backend.connection.store.held_on, person)
     if is_live(fields := current(document)):
         return Reply(with_readable_times(fields))
     if not log:
@@ -110,4 +119,14 @@ async def read_user(backend: Backend, request: Request) -> Reply:
 @routes.add("GET /v1/users/{id}/export", "read", replies=OBJECT)
 async def export_user(backend: Backend, request: Request) -> Reply:
     """All that is held on a user"""
-    return Reply(await asyncio.to_thread(everything_on, backend.connection.store, request.id))
+    return await _exported(backend, Person.named(request.id))
+
+
+@routes.add("GET /v1/visitors/{id}/export", "read", replies=OBJECT)
+async def export_visitor(backend: Backend, request: Request) -> Reply:
+    """All that is held on a visitor, even if an account has the same id"""
+    return await _exported(backend, Person(visitor=request.id))
+
+
+async def _exported(backend: Backend, person: Person) -> Reply:
+    return Reply(await asyncio.to_thread(everything_on, backend.connection.store, person))

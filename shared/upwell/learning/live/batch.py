@@ -1,31 +1,37 @@
 """The events of one batch, from admission to what they add to the counts."""
 
-from collections import Counter
-
 import numpy as np
 
-from upwell.arrays import Array
-from upwell.bus.base import RECEIPT_KEY
+from upwell.arrays import Array, Mask
 from upwell.experiments import OUTCOMES, Ticket
-from upwell.learning import counting
-from upwell.learning.live import admission
+from upwell.learning import counting, rating_scale
+from upwell.learning.live import admission, trimming
 from upwell.learning.live.decoding import Decoded
 from upwell.learning.live.records import add_segments, to_records
 from upwell.learning.taste import Weighting
 from upwell.messages import Message, now_ms
 from upwell.metrics.recording import histogram
+from upwell.receipts import Tallies, is_from_file
 from upwell.settings import Settings
-from upwell.store.layout import ACT, BUILT_IN_TYPES, first_position
+from upwell.store.layout import (
+    ACT,
+    BUILT_IN_TYPES,
+    NAMED,
+    RATE,
+    STAMPED,
+    Runs,
+    are_shared,
+    first_position,
+)
 from upwell.store.store import Store
-from upwell.store.users import short_hashes
+from upwell.store.users import Owner, short_hashes
 
-Tallies = Counter[tuple[str, str]]
 _UNCOUNTED = {admission.DUPLICATE: "duplicates", admission.TOO_OLD: "too_old"}
 
 
 class Events:
     def __init__(self, store: Store, batch: list[Decoded]) -> None:
-        self._batch = batch
+        self._store, self._batch = store, batch
         messages, columns = [], [np.empty((5, 0), np.int64)]
         for number, (chunk, valid, indices, _) in enumerate(batch):
             if chunk.kind == "events":
@@ -36,9 +42,10 @@ class Events:
                 columns.append(facts if len(valid) == len(chunk.offsets) else facts[:, indices])
         self._chunks, self._indices, self._offsets, firsts, times = np.hstack(columns)
         positions = firsts + self._offsets
-        arrivals = to_records(messages, positions, times, store.items.assign, store.types.assign)
-        add_segments(arrivals, messages, store.profiles.read(arrivals.users))
-        self._verdicts, self.admitted = admission.admit(store, arrivals)
+        arrivals = to_records(messages, positions, times, store.items, store.types)
+        add_segments(arrivals, messages, store.profiles.of(arrivals.owners))
+        ageless = self._undated_rows(messages, arrivals.records)
+        self._verdicts, self.admitted = admission.admit(store, arrivals, ageless)
         self._bus_times, self._types = times, arrivals.records["type"]
         self._type_names = [*BUILT_IN_TYPES, *store.types.names]
         self._noted_at = list(arrivals.notes)
@@ -58,8 +65,25 @@ class Events:
         due = self._offsets >= applied[self._chunks]
         tallies["", "events"] += int((due & (self._verdicts < admission.DUPLICATE)).sum())
         for event in np.flatnonzero(due & (self._verdicts >= admission.DUPLICATE)).tolist():
-            key = self._batch[self._chunks[event]].chunk.keys[self._indices[event]]
-            note_outcome(tallies, key, _UNCOUNTED[self._verdicts[event]])
+            tallies.note(self._key(event), _UNCOUNTED[self._verdicts[event]])
+
+    def overflowing(self, applied: Array, limit: int, tallies: Tallies) -> set[Owner]:
+        """Whose logs to trim. It is tallied beforehand, so that a sender who waits is told."""
+        due, owners = self._due(applied), set()
+        for admitted in self.admitted:
+            for owner, count, event in trimming.overflows(self._store, admitted, limit):
+                if due[event] and owner not in owners:
+                    tallies.note(self._key(event), "trimmed", count)
+                owners.add(owner)
+        return owners
+
+    def votes(self, applied: Array) -> Array:
+        """What the batch adds to the tally of the rating scale."""
+        due, tally = self._due(applied), rating_scale.no_votes()
+        for _, logs, events, _ in self.admitted if RATE in self._types else ():
+            votes = rating_scale.votes_in(logs.entries, logs.numbers())
+            tally += votes.among(due[events[votes.records]])
+        return tally
 
     def measures(self, applied: Array, settings: Settings) -> dict[str, float]:
         counted = (self._offsets >= applied[self._chunks]) & (self._verdicts < admission.DUPLICATE)
@@ -72,26 +96,45 @@ class Events:
 
     def delta(self, starts: Array, weighting: Weighting, flagged: Array) -> counting.Delta:
         """What the events at or past these offsets add, other than those of flagged users."""
-        due = np.append(self._offsets >= starts[self._chunks], False)  # -1 is no event
-        deltas = []
-        for users, logs, events in self.admitted:
-            hashes, counted = short_hashes(users), due[events]
-            if len(flagged):
-                counted &= counting.of_others(logs, hashes, flagged)
-            deltas.append(counting.delta(logs, hashes, counted, weighting))
+        due = self._due(starts)
+        deltas = [
+            shared_delta(owners, logs, due[events], weighting, flagged)
+            for owners, logs, events, _ in self.admitted
+        ]
         if len(deltas) == 1:
             return deltas[0]
         deltas.append(counting.Delta(np.empty(0, ACT), np.empty(0, counting.LINK)))
         return counting.Delta(*map(np.concatenate, zip(*deltas, strict=True)))
+
+    def _due(self, offsets: Array) -> Mask:
+        """Which events are at or past these offsets; and False at -1, which is no event."""
+        return np.append(self._offsets >= offsets[self._chunks], False)
+
+    def _key(self, event: int) -> bytes | None:
+        return self._batch[int(self._chunks[event])].chunk.keys[int(self._indices[event])]
+
+    def _undated_rows(self, messages: list[Message], records: Array) -> Mask:
+        """The events that come from a file, and have no time of their own."""
+        found = np.zeros(len(records), np.bool_)
+        for event in np.flatnonzero(records["flags"] & (STAMPED | NAMED) == NAMED).tolist():
+            if messages[event].get("timestamp") is None:  # the importer names every such row
+                found[event] = is_from_file(self._key(event))
+        return found
+
+
+def shared_delta(
+    owners: list[Owner], logs: Runs, counted: Mask, weighting: Weighting, flagged: Array
+) -> counting.Delta:
+    """What the `counted` records add, other than those that must not reach others' lists."""
+    hashes = short_hashes(owners)
+    if not (shared := are_shared(logs.entries)).all():
+        logs, counted = logs.only(shared), counted[shared]
+    if len(flagged):
+        counted = counted & counting.of_others(logs, hashes, flagged)
+    return counting.delta(logs, hashes, counted, weighting)
 
 
 def _is_click(event: Message, settings: Settings) -> bool:
     """Any liking that came from a list is one."""
     came_from_a_list = bool(event.get("recommendation_id")) and event["type"] != "rate"
     return came_from_a_list and settings.event_weights[event["type"]] > 0
-
-
-def note_outcome(tallies: Tallies, key: bytes | None, outcome: str) -> None:
-    tallies["", outcome] += 1
-    if key and key.startswith(RECEIPT_KEY):
-        tallies[key[len(RECEIPT_KEY) :][:32].decode(errors="replace") or "-", outcome] += 1

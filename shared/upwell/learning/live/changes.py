@@ -1,18 +1,29 @@
 """Applies item and user messages. Every step here is safe to repeat."""
 
-from collections.abc import Sequence
-from typing import Protocol, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol, TypeVar
 
-from upwell.documents import Version, merged
-from upwell.learning.live.accounts import erase, merge, merge_obstacle
+from upwell.documents import Version, current, in_bus_order, is_live, merged
 from upwell.learning.live.decoding import Decoded
-from upwell.messages import ID_FIELDS, Message, now_ms
+from upwell.learning.live.erasing import erase_marked, mark_erased, owners_to_erase
+from upwell.learning.live.merging import is_account, merge, merge_obstacle
+from upwell.messages import Message, now_ms
+from upwell.receipts import is_from_file
+from upwell.store.layout import first_position
+from upwell.store.marks import NO_MARKS, Erasure
 from upwell.store.store import Store
+from upwell.store.users import Owner
 
 _PAGE = 500
 
 Key = TypeVar("Key", contravariant=True)
-Changes = list[tuple[Version, Message]]
+Unstored = dict[int, str]  # the outcome of each message that was not stored, by its place
+
+
+class _Change(NamedTuple):
+    place: int  # in the chunk
+    version: Version
+    message: Message
 
 
 class _Documents(Protocol[Key]):
@@ -21,39 +32,125 @@ class _Documents(Protocol[Key]):
     def swap(self, keys: Sequence[Key], read: list[bytes], new: list[bytes], /) -> list[int]: ...
 
 
-def apply_changes(store: Store, decoded: Decoded) -> list[str]:
-    """Returns the users erased. A merge that is refused joins the rejects."""
-    erased = []
-    chunk, now = decoded.chunk, now_ms()
-    changes: dict[str, Changes] = {}
-    for index, message in zip(decoded.indices, decoded.messages, strict=True):
-        arrived = min(chunk.times[index], now) if chunk.times[index] > 0 else now
-        time, name = message.get("updated_at"), message[ID_FIELDS[chunk.kind]]
-        erases = chunk.kind == "users" and message.get("deleted")
+def apply_item_changes(store: Store, decoded: Decoded) -> Unstored:
+    changes: dict[str, list[_Change]] = {}
+    for change in _changes_in(decoded):
+        changes.setdefault(change.message["item_id"], []).append(change)
+    by_item = dict(zip(store.items.assign(list(changes)).tolist(), changes.values(), strict=True))
+    unstored = {}
+    for item, document in _merge(store.catalogue, by_item, decoded).items():
+        if b'"deleted"' in document and not is_live(fields := current(document)):
+            for place, (time, _), message in by_item[item]:
+                if not message.get("deleted") and time > fields["updated_at"]:
+                    unstored[place] = "deleted"
+    return unstored
+
+
+class UserChanges:
+    """One chunk of profiles, merges and erasures. A merge that is refused joins the rejects."""
+
+    def __init__(self, store: Store, decoded: Decoded) -> None:
+        self._store, self._decoded = store, decoded
+        self._first_position = first_position(decoded.chunk.source)
+        self._pending: dict[str, list[_Change]] = {}
+        accounts = list({Owner(message["user_id"]) for message in decoded.messages})
+        marked = store.logs.open(accounts, with_logs=False).marked
+        self._erasures = {accounts[index].id: marks.erasure for index, marks in marked.items()}
+
+    def apply(self) -> Unstored:
+        unstored = {}
+        for change in _changes_in(self._decoded):
+            if change.message.get("deleted"):
+                self._erase(change)
+            elif (fresh := self._unless_erased(change)) is None:
+                unstored[change.place] = "too_old"
+            elif self._merged_if_asked(fresh):
+                self._pending.setdefault(change.message["user_id"], []).append(fresh)
+        self._save(*self._pending)
+        return unstored
+
+    def _erase(self, change: _Change) -> None:
+        """An erasure acts as of its arrival, whatever time it states."""
+        store, chunk, user = self._store, self._decoded.chunk, change.message["user_id"]
+        offset = chunk.offsets[change.place]
+        # A producer's clock may be slow, and would then spare what it means to erase.
+        time = now_ms() if chunk.producer_dated else _arrival(chunk.times[change.place])
+        position = self._first_position + offset
+        self._save(user)
+        if change.message.get("visitor_only"):
+            owners = [Owner(user, True)]
+        else:
+            owners = owners_to_erase(store, user, position)
+        for owner in owners:
+            erasure = mark_erased(store, owner, Erasure(time, position))
+            if not owner.is_visitor:
+                self._erasures[user] = erasure
+                if is_account(store, user):  # its blank profile keeps it one
+                    self._pending[user] = [change._replace(version=(erasure.time, offset))]
+                    self._save(user)
+            erase_marked(store, owner)
+
+    def _unless_erased(self, change: _Change) -> _Change | None:
+        chunk, (time, offset) = self._decoded.chunk, change.version
+        erasure = self._erasures.get(change.message["user_id"], NO_MARKS.erasure)
+        position = self._first_position + offset
+        if erasure == NO_MARKS.erasure:
+            return change
+        if change.message.get("updated_at") is None:
+            if is_from_file(chunk.keys[change.place]) or erasure.follows(position):
+                return None
+            if chunk.producer_dated or time >= erasure.time:
+                return change._replace(version=(max(time, erasure.time + 1), offset))
+        return change if time > erasure.time else None
+
+    def _merged_if_asked(self, change: _Change) -> bool:
+        """False if it was refused."""
+        account, visitor = change.message["user_id"], change.message.get("merge_from")
+        if visitor:
+            self._save(visitor)
+            if obstacle := merge_obstacle(self._store, visitor, account):
+                self._decoded.rejects[change.place] = f"merge_from: {obstacle}"
+                return False
+            merge(self._store, visitor, account, change.version[0])
+        return True
+
+    def _save(self, *users: str) -> None:
+        changes = {user: self._pending.pop(user) for user in users if user in self._pending}
+        messages = (change.message for own in changes.values() for change in own)
+        names = {name for message in messages for name in message.get("attributes") or ()}
+        self._store.profiles.note_attributes(names)
+        _merge(self._store.profiles, changes, self._decoded)
+
+
+def _changes_in(decoded: Decoded) -> Iterator[_Change]:
+    chunk = decoded.chunk
+    for place, message in zip(decoded.indices, decoded.messages, strict=True):
+        arrived, stated = _arrival(chunk.times[place]), message.get("updated_at")
         # A time in the future would outrank every change until then, a deletion too.
-        if time is None or time > arrived or erases:
-            time = arrived
-        visitor = message.pop("merge_from", None)
-        if erases:
-            erased += erase(store, name, time)
-        elif visitor and (obstacle := merge_obstacle(store, visitor)):
-            decoded.rejects[index] = f"merge_from: {obstacle}"
-            continue
-        elif visitor:
-            merge(store, visitor, name, time)
-        changes.setdefault(name, []).append(((time, chunk.offsets[index]), message))
-    if chunk.kind == "items":
-        items = store.items.assign(list(changes)).tolist()
-        _merge(store.catalogue, list(zip(items, changes.values(), strict=True)))
-    else:
-        _merge(store.profiles, list(changes.items()))
-    return erased
+        time = arrived if stated is None else min(stated, arrived)
+        yield _Change(place, (time, chunk.offsets[place]), message)
 
 
-def _merge(documents: _Documents[Key], pending: list[tuple[Key, Changes]]) -> None:
+def _arrival(bus_time: int) -> int:
+    return min(bus_time, now_ms()) if bus_time > 0 else now_ms()
+
+
+def _merge(
+    documents: _Documents[Key], changes: dict[Key, list[_Change]], decoded: Decoded
+) -> dict[Key, bytes]:
+    """Returns the new documents."""
+
+    def changed(key: Key, document: bytes) -> bytes:
+        own = [(change.version, change.message) for change in changes[key]]
+        return merged(
+            document, in_bus_order(document, own) if decoded.chunk.producer_dated else own
+        )
+
+    pending, saved = list(changes), dict[Key, bytes]()
     while pending:
-        page = pending[-_PAGE:]
-        keys = [key for key, _ in page]
+        keys = pending[-_PAGE:]
         read = documents.read(keys)
-        new = [merged(old, changes) for old, (_, changes) in zip(read, page, strict=True)]
-        pending[-_PAGE:] = [page[index] for index in documents.swap(keys, read, new)]
+        new = list(map(changed, keys, read))
+        pending[-_PAGE:] = [keys[index] for index in documents.swap(keys, read, new)]
+        saved.update(zip(keys, new, strict=True))
+    return saved

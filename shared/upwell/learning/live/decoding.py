@@ -1,8 +1,9 @@
 """Sorts a chunk of the bus into valid messages and dead letters."""
 
 import base64
-from bisect import bisect_left
+from bisect import bisect, bisect_left
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import orjson
@@ -17,6 +18,13 @@ class Decoded(NamedTuple):
     messages: list[Message]
     indices: Sequence[int]  # each message's place in the chunk
     rejects: dict[int, str]  # the reason, by place in the chunk
+
+    def fitting(self, count: int, size: int) -> int:
+        """How many of the first `count` messages fit in `size` bytes, and at least one."""
+        payloads = self.chunk.payloads[:count]
+        if sum(map(len, filter(None, payloads))) <= size:
+            return count
+        return max(1, bisect(list(accumulate(len(each or b"") for each in payloads)), size))
 
     def part(self, first: int, last: int) -> "Decoded":
         valid = slice(bisect_left(self.indices, first), bisect_left(self.indices, last))

@@ -4,12 +4,11 @@ import logging
 
 import numpy as np
 
-from upwell.bus.streams import drop_old_letters
 from upwell.documents import current, is_live
 from upwell.messages import now_ms
 from upwell.mirror.popularity import LAST_TICK, followed
 from upwell.settings import Settings
-from upwell.store.logs import History, is_account
+from upwell.store.logs import History
 from upwell.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -24,26 +23,24 @@ def expire(store: Store, settings: Settings) -> None:
         return
     store.catch_up(state := store.state())
     popularity = followed(store, None, state.popularity)
-    drop_old_letters(store.server, now)
-    visitors = _expire_visitors(store, sweeps[-1][2] if sweeps else 0, now - span)
+    visitors = _expire_visitors(store, now - span)
     # Each sweep notes the clock, which tells a later one what was idle for the whole span.
     earlier = [sweep for sweep in sweeps if sweep[0] <= now - span][-1:]
     if earlier:
         last = popularity.dates[: len(store.items.names), LAST_TICK]
         _drop_rows(store, np.flatnonzero((last > 0) & (last <= earlier[0][1])).tolist(), now)
     recent = [sweep for sweep in sweeps if sweep[0] > now - span]
-    store.record_sweeps([*earlier, *recent, [now, popularity.now, now - span]])
+    store.record_sweeps([*earlier, *recent, [now, popularity.now]])
     if visitors:
         log.info("Forgot %d visitors who were idle for %g days", visitors, settings.idle_days)
 
 
-def _expire_visitors(store: Store, since: int, until: int) -> int:
+def _expire_visitors(store: Store, idle_since: int) -> int:
     forgotten = 0
-    for users in store.logs.last_active_between(since, until):
-        _, logs, profiles = store.read(users)
-        for user, held, profile in zip(users, logs, profiles, strict=True):
-            if not is_account(held, profile) and (opened := store.logs.open([user])).logs == [held]:
-                forgotten += store.logs.rewrite(opened, opened.guard(0), History(user, b"", b""))
+    for visitor in store.logs.visitors_idle_since(idle_since):
+        opened = store.logs.open([visitor])
+        if store.logs.last_active([visitor])[0] <= idle_since:
+            forgotten += store.logs.rewrite(opened, opened.marks(0), History(visitor))
     return forgotten
 
 

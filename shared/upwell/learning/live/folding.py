@@ -7,7 +7,7 @@ from upwell.store.layout import ACT, ERASED
 from upwell.store.lease import Lease
 from upwell.store.snapshots import Manifest
 from upwell.store.store import Store
-from upwell.store.users import short_hashes
+from upwell.store.users import Owner, short_hashes
 
 _LEAST_BYTES, _BYTES_AN_ITEM = 5 << 20, 150  # of a snapshot, roughly
 _LEASE_SECONDS = 5
@@ -23,12 +23,17 @@ def fold_if_due(store: Store, unsaved_bytes: int) -> None:
                 store.popularity_feed.trim(last.facts["stamp"].encode())
 
 
-def forget_acts(store: Store, users: list[str]) -> None:
-    """Take these users out of the recent acts, in Redis and in every process. Safe to repeat."""
-    farewells = np.zeros(len(users), ACT)
-    farewells["type"], farewells["user"] = ERASED, short_hashes(users)
-    with store.lease(SNAPSHOT, _LEASE_SECONDS).awaited() as lease:
+def say_farewell(store: Store, owners: list[Owner]) -> None:
+    """Tell every process to take these owners out of its recent acts. Safe to repeat."""
+    if owners:
+        farewells = np.zeros(len(owners), ACT)
+        farewells["type"], farewells["user"] = ERASED, short_hashes(owners)
         store.popularity_feed.add(farewells.tobytes())
+
+
+def fold_farewells(store: Store) -> None:
+    """Leave nothing in Redis of the acts of those who were bid farewell."""
+    with store.lease(SNAPSHOT, _LEASE_SECONDS).awaited() as lease:
         last, stamp = _fold(store, lease)
         store.popularity_feed.trim(stamp)
         if last:

@@ -13,6 +13,7 @@ The commit order, which any crash may interrupt and any consumer may run again:
 import logging
 import math
 import re
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -21,15 +22,16 @@ import numpy as np
 
 from upwell.arrays import Array
 from upwell.bus.base import Chunk
-from upwell.learning import rows
-from upwell.learning.live import admission
-from upwell.learning.live.batch import Events, Tallies, note_outcome
-from upwell.learning.live.changes import apply_changes
+from upwell.learning import rating_scale, rows
+from upwell.learning.live.batch import Events
+from upwell.learning.live.changes import Unstored, UserChanges, apply_item_changes
 from upwell.learning.live.decoding import Decoded, dead_letter, decode
-from upwell.learning.live.folding import fold_if_due, forget_acts
+from upwell.learning.live.folding import fold_farewells, fold_if_due
+from upwell.learning.live.trimming import trim
 from upwell.learning.taste import Weighting
 from upwell.messages import KINDS, MessageParser
 from upwell.metrics.recording import Recorder
+from upwell.receipts import Tallies
 from upwell.settings import Settings
 from upwell.store.counts import META, Move, OffsetsMovedError
 from upwell.store.store import Store
@@ -39,6 +41,7 @@ log = logging.getLogger(__name__)
 _FIRST_BATCH, _LARGEST_BATCH = 5_000, 80_000  # messages
 _MANY_ROWS = 500
 _BATCH_BYTES = 64 << 20  # of logs read and pairs made
+_MESSAGE_BYTES = 32 << 20  # in a batch, so that no log's notes can outgrow a Redis string
 
 
 class Ingest:
@@ -75,11 +78,14 @@ class Ingest:
             size, self._batch_size = self._batch_size, _FIRST_BATCH
             lengths = [len(part.chunk.offsets) for part in waiting]
             share = 1 / math.ceil(sum(lengths) / size)
-            cuts = [(p, math.ceil(n * share), n) for p, n in zip(waiting, lengths, strict=True)]
+            cuts = [
+                (p, p.fitting(math.ceil(n * share), _MESSAGE_BYTES // len(waiting)), n)
+                for p, n in zip(waiting, lengths, strict=True)
+            ]
             self._bytes = 1
             with self._store.server.fenced():
                 self._apply([p if cut == n else p.part(0, cut) for p, cut, n in cuts])
-            affordable = int(_BATCH_BYTES * sum(lengths) * share / self._bytes)
+            affordable = int(_BATCH_BYTES * sum(cut for _, cut, _ in cuts) / self._bytes)
             self._batch_size = max(_FIRST_BATCH, min(affordable, 4 * size, _LARGEST_BATCH))
             waiting = [p.part(cut, n) for p, cut, n in cuts if cut < n]
 
@@ -92,17 +98,14 @@ class Ingest:
         if state.flagged != self._flagged_stamp and self._settings.guard_bots:
             self._flagged, self._flagged_stamp = store.flagged(), state.flagged
 
-        erased = [
-            user
-            for part in batch
-            if part.chunk.kind != "events"
-            for user in apply_changes(store, part)
-        ]
-        if erased:
-            forget_acts(store, erased)
-        tallies, rejects = self._bury_rejects(batch, offsets[META])
+        tallies, limit = Tallies(), self._settings.events_per_user
+        for part, applied in zip(batch, offsets[META].tolist(), strict=True):
+            if part.chunk.kind != "events":
+                _tally_changes(part, self._change(part), applied, tallies)
+        rejects = self._bury_rejects(batch, offsets[META], tallies)
         events = Events(store, batch)
         events.tally(offsets[META], tallies)
+        overflowing = events.overflowing(offsets[META], limit, tallies)
         store.experiments.credit(events.credits(self._settings))
         overgrown, unsaved = self._count(events, chunks, offsets, tallies)
 
@@ -110,10 +113,18 @@ class Ingest:
             measures = events.measures(offsets[META], self._settings)
             self._recorder.count(measures | _failures(rejects, tallies))
         self._compact(overgrown)
-        for admitted in events.admitted:
-            if dropped := admission.trim(store, admitted, self._settings.events_per_user):
-                log.info("Trimmed %d events from logs longer than events_per_user", dropped)
+        if dropped := sum(trim(store, owner, limit) for owner in overflowing):
+            log.info("Trimmed %d events from logs that had outgrown an allowance", dropped)
         fold_if_due(store, unsaved)
+
+    def _change(self, part: Decoded) -> Unstored:
+        if part.chunk.kind == "items":
+            return apply_item_changes(self._store, part)
+        unstored = UserChanges(self._store, part).apply()
+        if any(message.get("deleted") for message in part.messages):
+            fold_farewells(self._store)
+            self._store.note_erasure()
+        return unstored
 
     def _compact(self, items: list[int]) -> None:
         """Much of it goes on beside the next batch: a row may be appended to meanwhile."""
@@ -125,22 +136,19 @@ class Ingest:
         else:
             rows.compact(self._store.counts, items)
 
-    def _bury_rejects(self, batch: list[Decoded], applied: Array) -> tuple[Tallies, list[str]]:
-        """Those that were not applied before. Also returns their reasons."""
-        tallies, letters, reasons = Tallies(), [], []
+    def _bury_rejects(self, batch: list[Decoded], applied: Array, tallies: Tallies) -> list[str]:
+        """Those that were not applied before. Returns their reasons."""
+        letters, reasons = [], []
         for (chunk, _, _, rejects), start in zip(batch, applied.tolist(), strict=True):
-            if chunk.kind != "events":
-                fresh = (at for at, offset in enumerate(chunk.offsets) if offset >= start)
-                tallies["", chunk.kind] += sum(at not in rejects for at in fresh)
             for index, reason in rejects.items():
                 if chunk.offsets[index] >= start:
                     letters.append(dead_letter(chunk, index, reason))
                     reasons.append(reason)
-                    note_outcome(tallies, chunk.keys[index], "rejected")
+                    tallies.note(chunk.keys[index], "rejected")
         if letters:
             self._bury(letters)
             log.warning("%d bad messages went to the dead letters", len(letters))
-        return tallies, reasons
+        return reasons
 
     def _count(
         self, events: Events, chunks: list[Chunk], offsets: Array, tallies: Tallies
@@ -149,7 +157,8 @@ class Ingest:
         groups: dict[tuple[int, ...], list[int]] = {}
         for shard, shard_offsets in enumerate(offsets.tolist()):
             groups.setdefault(tuple(shard_offsets), []).append(shard)
-        weighting, slices = self._weighting(), []
+        votes = events.votes(offsets[META])
+        weighting, slices = self._weighting(votes), []
         for starts, shards in groups.items():
             moves = [
                 Move(c.source, at, max(at, c.end)) for c, at in zip(chunks, starts, strict=True)
@@ -160,18 +169,27 @@ class Ingest:
             if META in shards:
                 last_moves, acts = moves, delta.acts.tobytes()
         overgrown = self._store.counts.add_pairs(slices, rows.ROW_LIMIT)
-        return overgrown, self._store.counts.add_acts(last_moves, acts, tallies)
+        packed_votes = rating_scale.tallied(b"", votes)
+        return overgrown, self._store.counts.add_acts(last_moves, acts, packed_votes, tallies)
 
-    def _weighting(self) -> Weighting:
-        """From the state after admission, whose ratings may have widened the scale."""
+    def _weighting(self, votes: Array) -> Weighting:
+        """With the batch's own votes, which may widen the rating scale."""
         self._store.catch_up_names(state := self._store.state())
-        weighting = Weighting.of(
-            self._settings, self._store.types.names, state.ratings, state.learning
-        )
-        if state.ratings and weighting.scale != self._scale:
+        ratings = rating_scale.tallied(state.ratings, votes)
+        weighting = Weighting.of(self._settings, self._store.types.names, ratings, state.learning)
+        if ratings and weighting.scale != self._scale:
             self._scale = weighting.scale
             log.info("Ratings look like a scale of %g to %g; rating_scale sets it", *self._scale)
         return weighting
+
+
+def _tally_changes(part: Decoded, unstored: Unstored, applied: int, tallies: Tallies) -> None:
+    chunk = part.chunk
+    for place in range(bisect_left(chunk.offsets, applied), len(chunk.offsets)):
+        if place in unstored:
+            tallies.note(chunk.keys[place], unstored[place])
+        elif place not in part.rejects:
+            tallies["", chunk.kind] += 1
 
 
 def _failures(reasons: list[str], tallies: Tallies) -> dict[str, float]:

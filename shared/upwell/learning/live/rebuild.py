@@ -8,21 +8,26 @@ a crash.
 import logging
 import time
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
+import orjson
 
 from upwell.arrays import Array
+from upwell.bus.base import Offsets
 from upwell.bus.streams import holding_the_stream
 from upwell.errors import UpwellError
-from upwell.learning import agreement, counting, rows
+from upwell.learning import agreement, rating_scale, rows
+from upwell.learning.live.batch import shared_delta
 from upwell.learning.taste import Weighting
 from upwell.mirror.popularity import SNAPSHOT, Popularity
 from upwell.settings import Settings
 from upwell.store.counts import Counts, Move, before
 from upwell.store.feeds import number_of
-from upwell.store.layout import ACT, RECORD, Runs
+from upwell.store.layout import ACT, NO_ITEM, RECORD, Runs
+from upwell.store.logs import History
+from upwell.store.marks import Marks
 from upwell.store.store import Store
-from upwell.store.users import short_hashes
 
 log = logging.getLogger(__name__)
 
@@ -37,32 +42,58 @@ def rebuild(
     if not (lease := holding_the_stream(store.server)).take():
         raise UpwellError("A rebuild, backup or restore of this namespace is already running.")
     with lease.kept():
-        store.catch_up(state := store.state())
-        old, offsets = store.counts, store.counts.all_applied()
-        new = Counts(store.server, old.generation + 1)
-        new.delete(len(store.items.names))  # what an interrupted rebuild left
-        moves = [Move(source, offset, offset) for source, offset in offsets.items()]
-        new.start_at(offsets)
-        flagged = store.flagged() if settings.guard_bots else np.empty(0, np.int64)
-        acts, total = [np.empty(0, ACT)], 0
-        for page in store.logs.scan(with_notes=False):
-            store.catch_up(store.state())
-            logs = Runs.of([history.log for history in page], RECORD)
-            users = short_hashes([history.user for history in page])
-            counted = before(offsets, logs.entries["position"])
-            counted &= counting.of_others(logs, users, flagged)
-            weighting = Weighting.of(settings, store.types.names, state.ratings)
-            delta = counting.delta(logs, users, counted, weighting)
-            rows.compact(new, new.add_pairs(rows.slices(delta.links, moves), rows.ROW_LIMIT))
-            acts.append(delta.acts)
-            total += int(counted.sum())
-            if on_progress:
-                on_progress(total)
-        _switch(store, new, _popularity_of(np.concatenate(acts)), settings)
-        _wait_for_consumers(store, old.all_applied(of_this_generation=True))
+        return recount(store, settings, on_progress)
+
+
+def recount(
+    store: Store, settings: Settings, on_progress: Callable[[int], object] | None = None
+) -> int:
+    """A rebuild, for a caller that is `holding_the_stream`."""
+    store.catch_up(store.state())
+    old, offsets = store.counts, store.counts.all_applied()
+    new = Counts(store.server, old.generation + 1)
+    new.delete(len(store.items.names))  # what an interrupted rebuild left
+    moves = [Move(source, offset, offset) for source, offset in offsets.items()]
+    new.start_at(offsets)
+    flagged = store.flagged() if settings.guard_bots else np.empty(0, np.int64)
+    ratings, acts, total = _survey(store, offsets), [np.empty(0, ACT)], 0
+    for page in store.logs.scan(with_notes=False):
         store.catch_up(store.state())
-        old.delete(len(store.items.names))
+        logs = Runs.of([history.log for history in page], RECORD)
+        counted = before(offsets, logs.entries["position"])
+        weighting = Weighting.of(settings, store.types.names, ratings)
+        delta = shared_delta([history.owner for history in page], logs, counted, weighting, flagged)
+        rows.compact(new, new.add_pairs(rows.slices(delta.links, moves), rows.ROW_LIMIT))
+        acts.append(delta.acts)
+        total += int(counted.sum())
+        if on_progress:
+            on_progress(total)
+    agreed = {"learning": agreement.packed(settings).decode(), "ratings": ratings.decode()}
+    _switch(store, new, _popularity_of(np.concatenate(acts)), agreed)
+    _wait_for_consumers(store, old.all_applied(of_this_generation=True))
+    store.catch_up(store.state())
+    old.delete(len(store.items.names))
     return total
+
+
+def _survey(store: Store, offsets: Offsets) -> bytes:
+    """Give their ids to the items that have become known. Returns the votes on the rating scale."""
+    tally = rating_scale.no_votes()
+    for page in store.logs.scan(with_notes=False):
+        logs = Runs.of([history.log for history in page], RECORD)
+        numbers = logs.numbers()
+        votes = rating_scale.votes_in(logs.entries, numbers)
+        tally += votes.among(before(offsets, logs.entries["position"][votes.records]))
+        for number in np.unique(numbers[logs.entries["item"] == NO_ITEM]).tolist():
+            store.logs.change(page[number].owner, partial(_with_known_items, store.items.ids))
+    return rating_scale.tallied(b"", tally)
+
+
+def _with_known_items(ids: dict[str, int], history: History, marks: Marks) -> tuple[History, Marks]:
+    records, lines = history.records, history.lines()
+    for index in np.flatnonzero(records["item"] == NO_ITEM).tolist():
+        records["item"][index] = ids.get(orjson.loads(lines[index])["item_id"], NO_ITEM)
+    return history._replace(log=records.tobytes()), marks
 
 
 def _popularity_of(acts: Array) -> Popularity:
@@ -72,12 +103,11 @@ def _popularity_of(acts: Array) -> Popularity:
     return popularity
 
 
-def _switch(store: Store, new: Counts, popularity: Popularity, settings: Settings) -> None:
+def _switch(store: Store, new: Counts, popularity: Popularity, agreed: dict[str, str]) -> None:
     with store.lease(SNAPSHOT, 5).awaited() as lease:
         # Far past whatever the feed reaches meanwhile, so that every follower loads the snapshot.
         stamp = f"{number_of(store.state().popularity) + 1_000_000} rebuilt"
-        state = {"generation": new.generation, "popularity": stamp, "unsaved": 0}
-        state |= {"learning": agreement.packed(settings).decode()}
+        state = {"generation": new.generation, "popularity": stamp, "unsaved": 0} | agreed
         store.snapshots.save(
             SNAPSHOT, popularity.arrays(), store.items.mark, {"stamp": stamp}, lease, state
         )

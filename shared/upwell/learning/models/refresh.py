@@ -18,12 +18,12 @@ from upwell.messages import KINDS, Message, now_ms
 from upwell.mirror.variants import products_of
 from upwell.pipeline.strategies import check_enabled
 from upwell.settings import Settings
-from upwell.signals.registry import enabled
-from upwell.store.layout import NOTED, RECORD, Runs
+from upwell.signals.registry import METHODS, NOTHING, enabled
+from upwell.store.layout import NOTED, RECORD, Runs, are_shared
 from upwell.store.lease import Lease
 from upwell.store.logs import History
 from upwell.store.store import Store
-from upwell.store.users import short_hash, short_hashes
+from upwell.store.users import Owner, short_hash, short_hashes
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ def refresh(store: Store, settings: Settings, lease: Lease) -> list[str]:
     check_enabled(settings)
     # Recorded as failed until it ends, so that one that kills its process is not rerun at once.
     seen = messages_seen(store)
-    store.record_refresh(seen | {"time": now_ms(), "failed": 1})
+    store.record_refresh(seen | {"time": (began := now_ms()), "failed": 1})
     store.catch_up_names(store.state())
     events = stored_log(store, settings.training_events, with_profiles=bool(enabled(settings)))
     if not store.catch_up_names(state := store.state()):
@@ -64,10 +64,20 @@ def refresh(store: Store, settings: Settings, lease: Lease) -> list[str]:
             )
             failed.append(name)
         else:
-            facts = {"catalogue": state.catalogue.decode()}
+            facts = {"catalogue": state.catalogue.decode(), "began": began}
             store.snapshots.save(name, result, mark, facts, lease, gently=True)
-    store.record_refresh(seen | {"time": now_ms(), "failed": len(failed), "failures": len(failed)})
+    _retire_stale_methods(store, began, mark, lease)
+    outcome = {"began": began, "time": now_ms(), "failed": len(failed), "failures": len(failed)}
+    store.record_refresh(seen | outcome)
     return failed
+
+
+def _retire_stale_methods(store: Store, began: int, mark: bytes, lease: Lease) -> None:
+    """A method may hold users' histories, so one that failed or is disabled goes at an erasure."""
+    erased_at, _ = store.erasure_times()
+    for name, manifest in store.snapshots.manifests().items():
+        if name in METHODS and manifest.facts.get("began", 0) < min(erased_at, began):
+            store.snapshots.save(name, NOTHING, mark, {"began": began}, lease)
 
 
 def messages_seen(store: Store) -> dict[str, int]:
@@ -77,12 +87,12 @@ def messages_seen(store: Store) -> dict[str, int]:
 
 def stored_log(store: Store, limit: int, *, with_profiles: bool = False) -> EventLog:
     """The logs of the most recently active users, up to about `limit` events."""
-    logs, hashes, segments, extras = [], [], [], Extras()
-    for page in store.logs.scan(with_notes=False):
-        users = [history.user for history in page]
+    logs, hashes, segments, extras = [], [short_hashes([])], [], Extras()
+    for page in store.logs.latest():
+        users = [history.owner for history in page]
         logs += [history.log for history in page]
         hashes.append(short_hashes(users))
-        profiles = store.profiles.read(users)
+        profiles = store.profiles.of(users)
         segments += [of_profile(document) if document else 0 for document in profiles]
         if with_profiles:
             extras.profiles.update(zip(hashes[-1].tolist(), profiles, strict=True))
@@ -91,23 +101,24 @@ def stored_log(store: Store, limit: int, *, with_profiles: bool = False) -> Even
                 _note_tags(extras, history)
         if (limit := limit - sum(len(history.log) for history in page) // RECORD.itemsize) <= 0:
             break
-    records, starts = Runs.of(logs, RECORD)
+    runs = Runs.of(logs, RECORD)
     del logs
-    owners = np.repeat(np.arange(len(segments)), np.diff(starts))
+    if not (shared := are_shared(runs.entries)).all():
+        runs = runs.only(shared)
     return EventLog.of(
-        records, owners, np.concatenate(hashes), np.array(segments, np.uint64), extras
+        runs.entries, runs.numbers(), np.concatenate(hashes), np.array(segments, np.uint64), extras
     )
 
 
-def _with_context(page: list[History]) -> list[str]:
+def _with_context(page: list[History]) -> list[Owner]:
     """Only these users' notes can hold a tag, so the others' are not fetched."""
     records, starts = Runs.of([history.log for history in page], RECORD)
     found = np.flatnonzero((records["flags"] & NOTED > 0) & (records["segments"] > 0))
-    return [page[at - 1].user for at in np.unique(starts.searchsorted(found, "right"))]
+    return [page[at - 1].owner for at in np.unique(starts.searchsorted(found, "right"))]
 
 
 def _note_tags(extras: Extras, history: History) -> None:
-    records, user = np.frombuffer(history.log, RECORD), short_hash(history.user)
+    records, user = history.records, short_hash(*history.owner)
     identities = records["identity"][records["flags"] & NOTED > 0].tolist()
     for identity, note in zip(identities, history.notes.splitlines(), strict=True):
         extras.note_tag(user, identity, orjson.loads(note).get("context"))

@@ -1,0 +1,178 @@
+"""Brings a namespace from format 1 to format 2. It may be stopped anywhere, and run again.
+
+Only the record is converted: logs, marks and documents. The counts are then made again from it, so
+their layout may change with no code here.
+"""
+
+import logging
+import math
+from itertools import compress
+
+import numpy as np
+import orjson
+from xxhash import xxh32_intdigest
+
+from upwell.bus.streams import holding_the_stream
+from upwell.documents import DESCRIBED, current, is_live
+from upwell.learning import agreement
+from upwell.learning.live.rebuild import recount
+from upwell.learning.live.records import to_records, visitor_field
+from upwell.messages import Message, now_ms
+from upwell.paging import pages_of
+from upwell.settings import Settings
+from upwell.store import layout
+from upwell.store.format_1 import OLD_RECORD, Format1, NewMarks, OldGuard, OldHistory
+from upwell.store.logs import History
+from upwell.store.marks import Erasure, Marks
+from upwell.store.store import Store
+from upwell.store.users import Owner
+
+log = logging.getLogger(__name__)
+
+_USERS_A_REPORT = 100_000
+
+
+def migrate(store: Store, settings: Settings) -> None:
+    """One process does it, and the others wait."""
+    log.warning("This namespace is in format 1. It is being migrated to format 2.")
+    with holding_the_stream(store.server).awaited():
+        if store.stored_format() == layout.FORMAT:
+            return
+        with store.migrating(1):
+            Format1(store.server).move_offsets(bar_old_consumers=True)
+            convert(store, settings)
+            store.catch_up(state := store.state())
+            store.counts.drop_rows(range(len(store.items.names)))  # to make room for the new ones
+            weights, scale = agreement.unpacked(state.learning or agreement.packed(settings))
+            agreed = {"event_weights": settings.event_weights | weights, "rating_scale": scale}
+            total = recount(store, settings.model_copy(update=agreed))
+    log.warning("Migrated %s events to format 2.", f"{total:,}")
+
+
+def convert(store: Store, settings: Settings) -> None:
+    old = Format1(store.server)
+    old.move_offsets(bar_old_consumers=False)
+    for table in (store.items, store.types):
+        table.restore()
+        table.catch_up()
+    for guards in old.guards():
+        converted = list(map(_marks_of, guards))
+        if any(each.of_account.was_erased for each in converted):
+            store.note_erasure()
+        old.replace_guards(converted)
+    done = 0
+    for histories in old.histories():
+        for history in histories:
+            _readmit_lasting_acts(store, history, settings.events_per_user)
+        old.replace_histories(_split(store, histories))
+        if done % _USERS_A_REPORT + len(histories) >= _USERS_A_REPORT:
+            log.info("Converted the logs of %s users", f"{done + len(histories):,}")
+        done += len(histories)
+    old.drop_indexes()
+    _keep_revived_items(store)
+    profiles = map(current, store.profiles.scan())
+    store.profiles.note_attributes({name for own in profiles for name in own.get("attributes", ())})
+
+
+def _marks_of(guard: OldGuard) -> NewMarks:
+    """A digest does not tell whether its id is an account's, so both kinds get its times.
+
+    An erasure left a blank profile for a visitor too, which would now make it an account.
+    """
+    layers = orjson.loads(guard.profile or b"[]")
+    erased_at = max((time for time, _, own in layers if "deleted" in own), default=layout.NEVER)
+    horizon = guard.horizon if guard.horizon > erased_at else layout.NEVER
+    times = Marks((horizon,) * layout.ALLOWANCES, Erasure(erased_at))
+    accounts = tuple((since, account) for since, account in guard.accounts)
+    unlinked_at = now_ms() if accounts and not accounts[-1][1] else None
+    return NewMarks(
+        guard.digest,
+        times._replace(visitors=tuple(guard.visitors)),
+        times._replace(accounts=accounts, unlinked_at=unlinked_at),
+        drops_profile=not is_live(current(guard.profile)),
+    )
+
+
+def _readmit_lasting_acts(store: Store, history: OldHistory, limit: int) -> None:
+    """Buys and ratings that lighter events pushed out of a full log may be sent again."""
+
+    def lifted(marks: Marks) -> Marks:
+        horizons = list(marks.horizons)
+        horizons[layout.LASTING_ACTS] = layout.NEVER
+        return marks._replace(horizons=tuple(horizons))
+
+    records = np.frombuffer(history.log, OLD_RECORD)
+    if (
+        len(records) >= limit
+        and (layout.allowances_of(records) == layout.LASTING_ACTS).mean() < 0.5
+    ):
+        for is_visitor in (False, True):
+            store.logs.change_marks(Owner(history.user, is_visitor), lifted)
+
+
+def _split(store: Store, histories: list[OldHistory]) -> list[tuple[OldHistory, list[History]]]:
+    """Make each record again from its event, in the log of the account or of the visitor."""
+    old = layout.Runs.of([history.log for history in histories], OLD_RECORD)
+    marks = store.logs.marks([Owner(history.user) for history in histories])
+    types = [*layout.BUILT_IN_TYPES, *store.types.names]
+    events = [
+        event
+        for history, own in zip(histories, marks, strict=True)
+        for event in _events_of(history, own.visitors, store.items.names, types)
+    ]
+    brought = np.array([event.pop("brought", False) for event in events], np.bool_)
+    was = old.entries
+    _, _, records, _, notes = to_records(
+        events, was["position"], was["time"], store.items, store.types
+    )
+    for kept in ("time", "tick", "segments"):
+        records[kept] = was[kept]
+    records["flags"][brought] |= layout.BY_SESSION_ID
+    by_visitor, converted = was["flags"] & layout.BY_VISITOR > 0, []
+    for number, history in enumerate(histories):
+        places, parts = np.arange(*old.starts[number : number + 2]), []
+        for is_visitor in (False, True):
+            if len(own := places[by_visitor[places] == is_visitor]):
+                lines = b"".join([notes.get(place, b"") for place in own.tolist()])
+                parts.append(
+                    History(Owner(history.user, is_visitor), records[own].tobytes(), lines)
+                )
+        converted.append((history._replace(active_at=history.active_at or now_ms()), parts))
+    return converted
+
+
+def _events_of(
+    history: OldHistory, visitors: tuple[str, ...], items: list[str], types: list[str]
+) -> list[Message]:
+    """As they were sent. One that a session `brought` in a merge gets that session's id back."""
+    sessions = {xxh32_intdigest(visitor.encode()): visitor for visitor in visitors}
+    notes, events = iter(history.notes.splitlines()), []
+    records = np.frombuffer(history.log, OLD_RECORD)
+    for time, item, value, session, code, flags in records[
+        ["time", "item", "value", "session", "type", "flags"]
+    ].tolist():
+        owner = visitor_field(flags) if flags & layout.BY_VISITOR else "user_id"
+        event: Message = {owner: history.user, "item_id": items[item], "type": types[code]}
+        if flags & layout.STAMPED:
+            event["timestamp"] = time
+        if not math.isnan(value):
+            event["value"] = value
+        if flags & layout.NOTED:  # notes that had outgrown a Redis string lack their last lines
+            event |= orjson.loads(next(notes, b"{}"))
+        if session in sessions and "session_id" not in event:
+            event |= {"session_id": sessions[session], "brought": True}
+        events.append(event)
+    return events
+
+
+def _keep_revived_items(store: Store) -> None:
+    """Any change brought a deleted item back. Those that are back stay so."""
+    documents = store.catalogue.scan(range(len(store.items.names)))
+    for page in pages_of((each for each in documents if b'"deleted"' in each[1]), 500):
+        parsed = [orjson.loads(document) for _, document in page]
+        revived = [len(layers) > 1 and "deleted" in layers[0][2] for layers in parsed]
+        for layers in compress(parsed, revived):
+            layers[-1][2][DESCRIBED] = True
+        if chosen := list(compress(page, revived)):
+            new = list(map(orjson.dumps, compress(parsed, revived)))
+            store.catalogue.swap([item for item, _ in chosen], [old for _, old in chosen], new)

@@ -1,0 +1,124 @@
+"""One sender cannot change everyone's lists."""
+
+import numpy as np
+import pytest
+
+from tests.harness import anonymous, consuming, event, everything_in_redis, visit
+from tests.running import serving
+from upwell.doctor.data import check_data
+from upwell.learning import rating_scale
+from upwell.learning.live.rebuild import rebuild
+from upwell.learning.models.refresh import stored_log
+from upwell.receipts import Receipt
+from upwell.store.layout import RATE, RECORD
+from upwell.store.watched import WatchedStore
+
+
+def scale_of(app):
+    app.mirror.catch_up(app.store.state())
+    return app.mirror.scene.weighting.scale
+
+
+def from_page(visitor, item, kind="view", trust="low", **more):
+    return anonymous(visitor, item, kind, page_trust=trust, **more)
+
+
+@pytest.mark.parametrize(
+    ("raters", "scale"),
+    [
+        ([], (1, 5)),
+        ([[1]], (1, 5)),
+        ([[0.5, 3, 4.5]], (1, 5)),
+        ([[3, 9]], (0, 10)),
+        ([[4]] * 100 + [[99]] * 10, (1, 5)),
+        ([[4], [100] * 1000], (1, 5)),
+        ([[4], [5], [-5] * 1000], (1, 5)),
+        ([[4]] * 7 + [[8]] * 3, (0, 10)),
+        ([[20, 85]], (0, 100)),
+        ([[0, 1], [1], [1]], (0, 1)),
+        ([[-1, 1]], (-1, 1)),
+    ],
+)
+def test_each_rater_has_one_vote_on_the_scale(raters, scale):
+    records = np.zeros(sum(map(len, raters)), RECORD)
+    records["type"], records["value"] = RATE, [value for own in raters for value in own]
+    owners = np.repeat(np.arange(len(raters)), list(map(len, raters)))
+    tally = rating_scale.votes_in(records, owners).among()
+    assert rating_scale.inferred_scale(rating_scale.tallied(b"", tally)) == scale
+
+
+def test_one_visitors_ratings_and_a_crowd_from_a_page_leave_the_scale(app):
+    app.send([event(f"u{n}", "film", "rate", value=5) for n in range(4)])
+    for n in range(25):
+        app.send([anonymous("odd", f"i{n}", "rate", value=100)])
+    app.send([from_page(f"v{n}", "i0", "rate", value=100) for n in range(50)])
+    app.send([event("late", "film", "rate", value=5)])
+    assert (scale_of(app), app.popularity()["film"]) == ((1, 5), 15)
+
+
+def test_ratings_from_pages_set_the_scale_where_there_are_no_others(app):
+    app.send([event("u", "film")] + [from_page(v, "film", "rate", value=8) for v in "abc"])
+    assert scale_of(app) == (0, 10)
+
+
+def test_erasure_withdraws_a_vote_and_a_rebuild_mends_the_counts(app):
+    app.send([anonymous(f"odd{n}", "spam", "rate", value=100) for n in range(3)])
+    app.send([event(f"u{n}", "film", "rate", value=5) for n in range(4)])
+    assert (scale_of(app), "film" in app.popularity()) == ((0, 100), False)
+    app.change_user("odd0", deleted=True)
+    assert scale_of(app) == (1, 5)
+    rebuild(app.store, app.settings)
+    assert (scale_of(app), app.popularity()["film"]) == ((1, 5), 12)
+
+
+def test_an_id_that_a_page_makes_up_is_never_listed(settings):
+    spam, keys = "Call 555-0100 for a refund", {"write_keys": "w", "publishable_keys": "page"}
+    with consuming(settings) as connection, serving(settings, read_keys="w", **keys) as api:
+        api.headers["Authorization"] = "Bearer w"
+        api.post("/v1/events?wait=true", json=visit("ann", "ab"))
+        forged = [anonymous(f"v{n}", i, page_trust=None) for n in range(30) for i in ("a", spam)]
+        reply = api.post(
+            "/v1/events?wait=true", json=forged, headers={"Authorization": "Bearer page"}
+        )
+        assert reply.json()["applied"]
+        listed = api.get("/v1/users/new/recommendations").json()["items"]
+        assert [own["item_id"] for own in listed] == ["a", "b"]
+        assert connection.store.items.stored_count() == 2
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [from_page("v", "made-up", timestamp=1), anonymous("v", "made-up", "impression", timestamp=1)],
+)
+def test_an_unknown_item_lives_only_in_its_senders_log(app, make_app, sent):
+    app.send([event("u", "real"), sent, anonymous("v", "real", timestamp=2)])
+    assert (app.refresh(), app.ids("v", leave_out="nothing")) == ([], ["real"])
+    assert app.send([sent]) == Receipt(duplicates=1)
+    (other := make_app()).send(app.stored())
+    assert (other.held(visitor="v"), other.ids()) == (["made-up", "real"], ["real"])
+    app.change_user("v", deleted=True)
+    assert b"made-up" not in everything_in_redis(app)
+
+
+def test_a_pages_events_count_once_their_item_is_known_and_a_rebuild_has_run(app):
+    early = [from_page(f"v{n}", "new", timestamp=1) for n in range(20)]
+    app.send(early)
+    findings = check_data(WatchedStore(app.store.server), app.settings)
+    assert [own.code for own in findings] == ["page-items-unknown"]
+    app.send([{"item_id": "new"}], "items")
+    assert app.send([*early, from_page("late", "new")]) == Receipt(duplicates=20)
+    assert app.popularity() == {"new": 1}
+    rebuild(app.store, app.settings)
+    assert (app.popularity(), app.ids("v0")) == ({"new": 21}, [])
+
+
+def test_an_event_with_no_trust_shapes_only_its_own_visitors_list(app):
+    app.send(visit("ann", "ab") + [event(f"u{n}", "c") for n in range(3)])
+    totals, pairs = app.popularity(), app.pairs()
+    app.send([from_page("v", "a", "buy", trust="none")])
+    assert app.ids("v") == ["b", "c"]
+    app.send([from_page("v", "c", "buy", trust="none")])
+    assert (app.popularity(), app.pairs()) == (totals, pairs)
+    rebuild(app.store, app.settings)
+    assert (app.popularity(), app.pairs()) == (totals, pairs)
+    assert len(stored_log(app.store, 1000)) == 5
