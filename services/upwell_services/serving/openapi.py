@@ -1,4 +1,7 @@
-"""The OpenAPI description of a route table, and the pages that show it."""
+"""The OpenAPI description of a route table, and the pages that show it.
+
+Every address in them is relative, so that they work behind a path prefix that only a proxy knows.
+"""
 
 import asyncio
 from functools import cache
@@ -7,11 +10,22 @@ from importlib.metadata import version
 from typing import Any, NotRequired
 
 from pydantic import TypeAdapter
-from starlette.responses import RedirectResponse
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 from typing_extensions import TypedDict
 
 from upwell_services.serving.http import Route
+
+_STATIC = "static-offline-docs"
+# Only the browser knows whether it asked for `/prefix` or `/prefix/`, and a relative redirect
+# would leave the first.
+_TO_DOCS = """<!doctype html>
+<title>Upwell</title>
+<link rel="icon" href="data:,">
+<script>location.replace(location.origin + location.pathname.replace(/[/]?$/, "/docs"))</script>
+<a href="docs">The API</a>
+"""
 
 
 class Problem(TypedDict):
@@ -35,12 +49,37 @@ def docs_pages(routes: list[Route]) -> ASGIApp:
 
 
 def _application(routes: list[Route]) -> ASGIApp:
+    from fastapi.openapi.docs import get_swagger_ui_html
     from fastapi_offline import FastAPIOffline
 
-    pages, description = FastAPIOffline(title="Upwell", redoc_url=None), describe(routes)
+    def docs(_: Request) -> Response:
+        return get_swagger_ui_html(
+            title="Upwell API",
+            openapi_url="openapi.json",
+            swagger_js_url=f"{_STATIC}/swagger-ui-bundle.js",
+            swagger_css_url=f"{_STATIC}/swagger-ui.css",
+            swagger_favicon_url=f"{_STATIC}/favicon.png",
+        )
+
+    pages = FastAPIOffline(
+        docs_url=None, redoc_url=None, static_url=f"/{_STATIC}", redirect_slashes=False
+    )
+    description = describe(routes)
     pages.openapi = lambda: description  # type: ignore[method-assign]
-    pages.add_route("/", lambda _: RedirectResponse("docs"))
+    pages.add_route("/", _to_docs)
+    pages.add_route("/docs", docs)
+    for page in ("docs", "dashboard", "shop"):
+        pages.add_route(f"/{page}/", _without_last_slash)
     return pages
+
+
+def _to_docs(request: Request) -> Response:
+    is_browser = "text/html" in request.headers.get("accept", "")
+    return HTMLResponse(_TO_DOCS) if is_browser else RedirectResponse("docs")
+
+
+def _without_last_slash(request: Request) -> Response:
+    return RedirectResponse(f"..{request.scope['path'].rstrip('/')}")
 
 
 def describe(routes: list[Route]) -> dict[str, Any]:
@@ -69,6 +108,7 @@ def describe(routes: list[Route]) -> dict[str, Any]:
     return {
         "openapi": "3.1.0",
         "info": {"title": "Upwell", "version": version("upwell")},
+        "servers": [{"url": "."}],
         "paths": paths,
         "components": {
             "schemas": definitions["$defs"],
