@@ -29,3 +29,11 @@ class NotReadyError(UpwellError):
 
 class ForbiddenError(UpwellError):
     """The caller's key does not reach this."""
+
+
+class QuotaError(UpwellError):
+    """The caller has used up its allowance for now."""
+
+    def __init__(self, problem: str, retry_after: int) -> None:
+        super().__init__(problem)
+        self.retry_after = retry_after  # seconds

@@ -1,6 +1,7 @@
 """Every setting and its default. Flags win over `UPWELL_*` variables, which win over the file."""
 
 import tomllib
+from ipaddress import ip_network
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -10,6 +11,7 @@ from pydantic import (
     ConfigDict,
     Field,
     FilePath,
+    IPvAnyNetwork,
     SecretStr,
     ValidationError,
     field_validator,
@@ -50,6 +52,15 @@ EVENT_WEIGHTS = {
 }
 EVENT_ALIASES = {"purchase": "buy", "add_to_cart": "cart"}
 
+PRIVATE_NETWORKS = [
+    ip_network(network)
+    for network in (
+        *("127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16"),
+        *("100.64.0.0/10", "169.254.0.0/16"),  # where clouds put their pods and proxies
+        *("::1/128", "fc00::/7", "fe80::/10"),
+    )
+]
+
 
 def _split_commas(value: object) -> object:
     if isinstance(value, str):
@@ -86,6 +97,14 @@ class KafkaSettings(Section):
         if self.key_file and not self.cert_file:
             raise ValueError("key_file needs cert_file")
         return self
+
+
+class PageLimitSettings(Section):
+    """What one address may add with a publishable key."""
+
+    visitors_per_item: int = Field(default=5, ge=1, le=1000)  # whose acts count, in a day
+    lists_per_day: int = Field(default=200, ge=1, le=1_000_000)  # that experiments count
+    megabytes_per_hour: float = Field(default=10.0, ge=0.001, le=1000)
 
 
 class AlsSettings(Section):
@@ -228,6 +247,9 @@ class Settings(BaseSettings):
         *("published_at", "price", "brand"),
     ]
     cors_origins: Annotated[list[str], NoDecode, _Commas] = []
+    trusted_proxies: Annotated[list[IPvAnyNetwork], NoDecode, _Commas] = PRIVATE_NETWORKS
+    page_limits: PageLimitSettings = PageLimitSettings()
+    keep_alive_seconds: int = Field(default=620, ge=1)  # Google's load balancers reuse for 600
     wait_seconds: float = Field(default=10.0, gt=0)
     deadline_seconds: float = Field(default=0.25, gt=0)
     require_catalogue: bool = False

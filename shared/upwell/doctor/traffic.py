@@ -15,9 +15,13 @@ from upwell.store.store import Store
 LETTERS = 200
 _LETTER_HOURS = 24
 _MINUTES = 60
-_ENOUGH_LISTS, _ENOUGH_REFUSALS = 100, 10
+_ENOUGH_LISTS, _ENOUGH_PAGE_EVENTS, _ENOUGH_REFUSALS = 100, 100, 10
 _UNKNOWN_TYPE = re.compile(r"type: unknown type '(.*)';")
 _BAD_KEY = "Give the client a key from read_keys, or from write_keys to send data."
+_HIDDEN_ADDRESSES = (
+    "If a proxy or CDN stands in front, have it send X-Forwarded-For, and add its addresses to"
+    " trusted_proxies. If not, one client is flooding, or page_limits is too low for your crowds."
+)
 _REFUSALS = {
     "401": ("keys-refused", _BAD_KEY),
     "403": ("keys-refused", _BAD_KEY),
@@ -76,6 +80,25 @@ def check_requests(store: Store) -> Iterator[Finding]:
             " is popular, so nearly everyone gets the same one.",
             "Ask for lists under the ids that events carry, check that events arrive, and that"
             " strategy is not trending. `upwell recommend USER --explain` shows one user's.",
+        )
+    yield from _check_pages(counts)
+
+
+def _check_pages(counts: Counter[str]) -> Iterator[Finding]:
+    discounted, refused = counts["page_events:discounted"], counts["page_events:refused"]
+    acts = discounted + counts["page_events:counted"]
+    if acts >= _ENOUGH_PAGE_EVENTS and discounted > acts / 2:
+        yield warning(
+            "page-events-discounted",
+            f"{discounted:,.0f} of the last hour's {acts:,.0f} acts from pages counted for nobody"
+            " else, since too many visitors shared an address.",
+            _HIDDEN_ADDRESSES,
+        )
+    if refused:
+        yield warning(
+            "page-events-refused",
+            f"{refused:,.0f} events from pages got 429 this last hour.",
+            _HIDDEN_ADDRESSES,
         )
 
 

@@ -24,6 +24,8 @@ _COUNTERS = {
     "mapped": ("What the bridge and the webhooks made of their input", "mapping", "outcome"),
     "unmapped": ("Records whose event name a mapping leaves out", "mapping", "name"),
     "requests": ("HTTP requests", "route", "status"),
+    "page_events": ("What became of events sent with a publishable key", "outcome"),
+    "page_lists": ("Whether experiments and exploration counted a page's list", "outcome"),
     "lists": ("Lists served", "strategy"),
     "fallbacks": ("Lists for a user or an item that had only popularity to go on",),
     "degraded": ("Lists served without Redis",),
