@@ -7,9 +7,11 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 from starlette.exceptions import HTTPException
+from starlette.types import Scope
 
 from upwell.errors import UpwellError
 from upwell.settings import Settings
+from upwell_services.serving.addresses import Proxies
 
 Right = Literal["read", "write"]
 
@@ -35,6 +37,7 @@ class Access:
         self._all_keys = self._keys["read"] | self._keys["write"] | self._publishable
         self._origins = {origin.rstrip("/").encode() for origin in settings.cors_origins}
         self._local_host = b"localhost"
+        self._proxies = Proxies(settings.trusted_proxies)
 
     def check(self, headers: Mapping[bytes, bytes], right: Right, *, for_pages: bool) -> bool:
         """Returns whether the caller has only a publishable key."""
@@ -54,6 +57,10 @@ class Access:
             raise HTTPException(403, "This origin is not in cors_origins.")
         return True
 
+    def client_of(self, scope: Scope) -> str:
+        peer, _ = scope["client"] or ("", 0)
+        return self._proxies.client_of(peer, scope["headers"])
+
     def cors(self, headers: Mapping[bytes, bytes]) -> dict[str, str]:
         """The headers that let a page from a configured origin read a reply."""
         origin = headers.get(b"origin")
@@ -61,7 +68,8 @@ class Access:
             return {}
         return {
             "access-control-allow-origin": origin.decode("latin-1"),
-            "access-control-allow-headers": "authorization, content-type",
+            "access-control-allow-headers": "authorization, content-encoding, content-type",
+            "access-control-expose-headers": "retry-after",
             "access-control-allow-methods": "GET, POST",
             "access-control-max-age": "7200",
             "vary": "origin",

@@ -17,14 +17,20 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from upwell.errors import ForbiddenError, InvalidInputError, NotReadyError, UpwellError
+from upwell.errors import (
+    ForbiddenError,
+    InvalidInputError,
+    NotReadyError,
+    QuotaError,
+    UpwellError,
+)
 from upwell.messages import MAX_ID_LENGTH
 from upwell.metrics.recording import Recorder
 from upwell_services.serving.access import Access, Right
+from upwell_services.serving.bodies import MAX_BODY_BYTES, MAX_PAGE_BODY_BYTES, read_body
 
 log = logging.getLogger(__name__)
 
-MAX_BODY_BYTES = 16 * 1024 * 1024
 _REPEATABLE = {"category", "exclude", "fields"}
 _SWITCHES = ("wait", "explain")  # `?wait` means `?wait=true`; any other blank means unset
 
@@ -34,6 +40,7 @@ class Request(NamedTuple):
     parameters: dict[str, Any]
     body: bytes
     visitors_only: bool  # it came with a publishable key
+    client: str  # the address that such a request came from; empty with any other key
 
 
 class Document(NamedTuple):
@@ -105,6 +112,9 @@ class Api:
             content, status = {"detail": str(error)}, 403
         except NotReadyError as error:
             content, status = {"detail": str(error)}, 409
+        except QuotaError as error:
+            content, status = {"detail": str(error)}, 429
+            headers["retry-after"] = str(error.retry_after)
         except UpwellError as error:  # Redis or Kafka
             if time.monotonic() > self._quiet_until:
                 self._quiet_until = time.monotonic() + 1
@@ -171,21 +181,11 @@ class Api:
             raise InvalidInputError("", "the URL must be percent-encoded UTF-8") from None
         if len(path_id) > MAX_ID_LENGTH:
             raise InvalidInputError("id", f"may hold {MAX_ID_LENGTH} characters at most")
-        body = await _body(receive) if route.body else b""
-        return await route.handler(self._backend, Request(path_id, parameters, body, limited))
-
-
-async def _body(receive: Receive) -> bytes:
-    parts, size = [], 0
-    while True:
-        message = await receive()
-        if message["type"] == "http.disconnect":
-            raise HTTPException(400, "The body was cut short.")
-        parts.append(message.get("body", b""))
-        if (size := size + len(parts[-1])) > MAX_BODY_BYTES:
-            raise HTTPException(413, f"A body may hold {MAX_BODY_BYTES:,} bytes at most.")
-        if not message.get("more_body"):
-            return b"".join(parts)
+        body_limit = MAX_PAGE_BODY_BYTES if limited else MAX_BODY_BYTES
+        body = await read_body(receive, headers, body_limit) if route.body else b""
+        client = self._access.client_of(scope) if limited else ""
+        request = Request(path_id, parameters, body, limited, client)
+        return await route.handler(self._backend, request)
 
 
 def _explained(error: InvalidInputError) -> dict[str, Any]:
