@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import socket
+from functools import partial
 
 import uvicorn
 import uvloop
@@ -16,6 +17,8 @@ from upwell_services.serving.access import Access
 from upwell_services.serving.http import Api
 from upwell_services.serving.lists import Lists
 from upwell_services.serving.openapi import docs_pages
+from upwell_services.serving.page_limits import PageListLimits
+from upwell_services.serving.protocol import BoundedHttp, OpenConnections, connection_capacity
 from upwell_services.serving.routes import ROUTES
 from upwell_services.serving.routes.base import Backend
 from upwell_services.serving.routes.webhooks import with_senders_keys
@@ -41,12 +44,13 @@ async def _serve(connection: Connection, listener: socket.socket) -> None:
         contextlib.closing(Lists(connection)) as lists,
         contextlib.closing(Writes(connection)) as writes,
         contextlib.closing(Webhooks(connection, recorder)) as webhooks,
+        contextlib.closing(PageListLimits(connection, recorder)) as page_lists,
     ):
-        backend = Backend(connection, lists, writes, webhooks)
+        backend = Backend(connection, lists, writes, webhooks, page_lists)
         api = Api(ROUTES, backend, Access(connection.settings), docs_pages(ROUTES), recorder)
         config = uvicorn.Config(
             with_senders_keys(api),
-            http="httptools",
+            http=partial(BoundedHttp, OpenConnections(connection_capacity())),  # type: ignore[arg-type]
             ws="none",
             lifespan="off",
             interface="asgi3",
@@ -54,6 +58,6 @@ async def _serve(connection: Connection, listener: socket.socket) -> None:
             log_config=None,
             proxy_headers=False,
             server_header=False,
-            timeout_keep_alive=75,
+            timeout_keep_alive=connection.settings.keep_alive_seconds,
         )
         await uvicorn.Server(config).serve([listener])

@@ -12,6 +12,7 @@ from upwell.queries import validated
 from upwell_services.serving.access import Right
 from upwell_services.serving.http import Handler, Request, Route
 from upwell_services.serving.lists import Lists
+from upwell_services.serving.page_limits import PageListLimits
 from upwell_services.serving.webhooks import Webhooks
 from upwell_services.serving.writes import Writes
 
@@ -26,6 +27,7 @@ class Backend:
     lists: Lists
     writes: Writes
     webhooks: Webhooks
+    page_lists: PageListLimits
 
 
 class Routes(list[Route]):
