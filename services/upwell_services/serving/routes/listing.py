@@ -56,4 +56,11 @@ async def _listed(
     backend: Backend, request: Request, query: Query, usual_strategy: str | None = None
 ) -> Reply:
     query = query.decided(usual_strategy=usual_strategy, visitors_only=request.visitors_only)
+    if request.visitors_only and _may_leave_a_trace(query):
+        query = query.decided(counted=await backend.page_lists.is_counted(request.client))
     return Reply(await backend.lists.ask(query))
+
+
+def _may_leave_a_trace(query: Query) -> bool:
+    """Whether it could enrol a visitor in an experiment, or try a new item."""
+    return bool(query.user_id or query.explore or query.scenario)
