@@ -86,6 +86,23 @@ def test_an_id_that_a_page_makes_up_is_never_listed(settings):
         assert connection.store.items.stored_count() == 2
 
 
+def test_a_page_moves_a_real_item_no_more_than_a_few_people_could(settings):
+    keys = {"write_keys": "w", "read_keys": "w", "publishable_keys": "page"}
+    with consuming(settings), serving(settings, **keys) as api:
+
+        def send(events, address):
+            headers = {"Authorization": "Bearer page", "X-Forwarded-For": address}
+            assert api.post("/v1/events?wait=true", json=events, headers=headers).json()["applied"]
+
+        api.headers["Authorization"] = "Bearer w"
+        api.post("/v1/items?wait=true", json=[{"item_id": "liked"}, {"item_id": "pushed"}])
+        for shopper in range(8):
+            send([anonymous(f"shopper{shopper}", "liked")], f"203.0.113.{shopper}")
+        send([anonymous(f"v{n}", "pushed", page_trust="low") for n in range(900)], "198.51.100.2")
+        listed = api.get("/v1/trending").json()["items"]
+        assert [own["item_id"] for own in listed] == ["liked", "pushed"]
+
+
 @pytest.mark.parametrize(
     "sent",
     [from_page("v", "made-up", timestamp=1), anonymous("v", "made-up", "impression", timestamp=1)],

@@ -42,7 +42,7 @@ async def _serve(connection: Connection, listener: socket.socket) -> None:
         recorder.flushing(),
         every(gauges.PERIOD_SECONDS, lambda: gauges.publish_gauges(connection)),
         contextlib.closing(Lists(connection)) as lists,
-        contextlib.closing(Writes(connection)) as writes,
+        contextlib.closing(Writes(connection, recorder)) as writes,
         contextlib.closing(Webhooks(connection, recorder)) as webhooks,
         contextlib.closing(PageListLimits(connection, recorder)) as page_lists,
     ):

@@ -18,9 +18,11 @@ from upwell.errors import (
 )
 from upwell.learning.live.merging import merge_obstacle
 from upwell.messages import ID_FIELDS, KINDS, SHAPES, Kind, Message, MessageParser, owner_of
+from upwell.metrics.recording import Recorder
 from upwell.receipts import Receipt, key_of, new_receipt
 from upwell.replies import Accepted
 from upwell_services.serving.batcher import Batcher
+from upwell_services.serving.page_limits import PageLimits
 
 MAX_BATCH_LENGTH = 10_000
 _INLINE_BYTES = 64 * 1024  # a larger body is validated off the event loop
@@ -41,20 +43,21 @@ class _Awaited(NamedTuple):
 
 
 class Writes:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, recorder: Recorder) -> None:
         self._connection = connection
+        self._page_limits = PageLimits(connection, recorder)
         self._parsers = {kind: MessageParser(kind, connection.settings) for kind in KINDS}
         self._publisher: Batcher[tuple[Kind, Keyed], Offsets] = Batcher(self._publish)
         self._checker: Batcher[_Awaited, Receipt | None] = Batcher(self._receipts)
 
-    async def accept(self, kind: Kind, body: bytes, *, wait: bool, visitors_only: bool) -> Accepted:
-        """Publish all of a body, or none."""
+    async def accept(self, kind: Kind, body: bytes, *, wait: bool, page_client: str) -> Accepted:
+        """Publish all of a body, or none. `page_client` is empty unless the key is publishable."""
         if len(body) <= _INLINE_BYTES:
             batch = self._validated(kind, body)
         else:
             batch = await asyncio.to_thread(self._validated, kind, body)
-        if visitors_only:
-            batch = self._from_page(batch)
+        if page_client:
+            batch = await asyncio.to_thread(self._from_page, batch, page_client, len(body))
         if kind == "users" and any(message.get("merge_from") for message in batch.messages):
             await asyncio.to_thread(self._check_merges, batch.messages)
         accepted = Accepted(accepted=len(batch.keyed), applied=wait)
@@ -100,15 +103,16 @@ class Writes:
             if visitor and (obstacle := merge_obstacle(store, visitor, user["user_id"])):
                 raise InvalidInputError("merge_from", obstacle, index)
 
-    def _from_page(self, batch: _Batch) -> _Batch:
+    def _from_page(self, batch: _Batch, client: str, body_bytes: int) -> _Batch:
         """The same events, each marked with how far it is trusted."""
         if any(event.get("user_id") for event in batch.messages):
             raise ForbiddenError(
                 "A publishable key sends only visitors' events, under anonymous_id."
             )
+        trusts = self._page_limits.trust(client, batch.messages, body_bytes)
         keyed = [
-            (key, to_json(from_json(payload) | {"page_trust": "low"}))
-            for key, payload in batch.keyed
+            (key, to_json(from_json(payload) | {"page_trust": trust}))
+            for (key, payload), trust in zip(batch.keyed, trusts, strict=True)
         ]
         return batch._replace(keyed=keyed)
 

@@ -63,4 +63,4 @@ async def _listed(
 
 def _may_leave_a_trace(query: Query) -> bool:
     """Whether it could enrol a visitor in an experiment, or try a new item."""
-    return bool(query.user_id or query.explore or query.scenario)
+    return bool(query.user_id or query.anonymous_id or query.explore or query.scenario)

@@ -83,9 +83,7 @@ async def _write(
     """Of the message, or else of the request's body."""
     wait = bool(request.parameters) and validated(WriteOptions, request.parameters).wait
     body = orjson.dumps(message) if message else request.body
-    accepted = await backend.writes.accept(
-        kind, body, wait=wait, visitors_only=request.visitors_only
-    )
+    accepted = await backend.writes.accept(kind, body, wait=wait, page_client=request.client)
     return Reply(accepted, 200 if accepted["applied"] else 202)
 
 
