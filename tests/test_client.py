@@ -191,6 +191,22 @@ def test_the_other_routes(live):
     assert (client.healthy(), client.ready()) == (True, True)
 
 
+def test_a_visitor_is_reached_beside_the_account_of_its_id(live):
+    client, bought = live.client, {"anonymous_id": "twin", "item_id": "lamp", "type": "buy"}
+    client.send_events([view("twin"), bought | {"timestamp": 1_700_000_000}], wait=True)
+    assert [event["item_id"] for event in client.export_visitor("twin")["events"]] == ["lamp"]
+    client.delete_visitor("twin", wait=True)
+    assert client.export_visitor("twin")["events"] == []
+    assert len(client.export_user("twin")["events"]) == 1
+
+
+def test_what_was_not_stored_adds_up_over_batches():
+    reply = {"accepted": 2, "applied": True, "not_stored": {"too_old": 1}, "trimmed": 3}
+    with mocked(lambda _: httpx.Response(200, json=reply), batch_size=2) as client:
+        total = client.send_events([view(f"u{n}") for n in range(4)], wait=True)
+    assert total == {"accepted": 4, "applied": True, "not_stored": {"too_old": 2}, "trimmed": 6}
+
+
 def test_straight_to_kafka_keyed_by_id(live):
     namespace = live.settings.namespace
     with Client(kafka=live.kafka, namespace=namespace) as client:

@@ -99,9 +99,15 @@ class AsyncClient(Config):
         return await self._send("items", {"item_id": item_id, "deleted": True}, wait)
 
     async def delete_user(self, user_id: Id, *, wait: bool = False) -> Accepted:
-        """Erase a user's profile and events."""
+        """Erase the profile and events of the account with this id, or else of the visitor."""
         await self._buffer.drain()
         return await self._send("users", {"user_id": user_id, "deleted": True}, wait)
+
+    async def delete_visitor(self, visitor_id: Id, *, wait: bool = False) -> Accepted:
+        """Erase a visitor's events, even if an account has the same id."""
+        await self._buffer.drain()
+        erasure = {"user_id": visitor_id, "deleted": True, "visitor_only": True}
+        return await self._send("users", erasure, wait)
 
     async def merge(self, user_id: Id, visitor_id: Id, *, wait: bool = False) -> Accepted:
         """Join a visitor's history to an account."""
@@ -174,6 +180,10 @@ class AsyncClient(Config):
     async def export_user(self, user_id: Id) -> UserExport:
         """Everything that is held about a user."""
         return cast(UserExport, await self._http.read(f"/v1/users/{segment(user_id)}/export"))
+
+    async def export_visitor(self, visitor_id: Id) -> UserExport:
+        """Everything that is held about a visitor, even if an account has the same id."""
+        return cast(UserExport, await self._http.read(f"/v1/visitors/{segment(visitor_id)}/export"))
 
     async def strategies(self) -> Strategies:
         return cast(Strategies, await self._http.read("/v1/strategies"))

@@ -1,6 +1,7 @@
 """Delivers messages in batches, over HTTP or Kafka, and accounts for every one."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -35,20 +36,15 @@ class Sender:
         """An invalid message fails alone. Any other failure fails all that remain."""
         total = Accepted(accepted=0, applied=wait)
         undelivered: list[Undelivered] = []
-        ignored: set[str] = set()
         try:
             for batch in self._batches(messages):
                 if reply := await self._send_valid(kind, batch, undelivered, wait):
-                    total["accepted"] += reply["accepted"]
-                    total["applied"] &= reply["applied"]
-                    ignored.update(reply.get("ignored_fields", ()))
+                    _add(total, reply)
         except Exception as error:
             settled = total["accepted"] + len(undelivered)
             # The failed batch has lost its invalid messages by now.
             remaining = [*batch, *messages[settled + len(batch) :]]
             undelivered += [message.failed(error) for message in remaining]
-        if ignored:
-            total["ignored_fields"] = sorted(ignored)
         return total, undelivered
 
     async def close(self) -> None:
@@ -88,3 +84,14 @@ class Sender:
         body = b"[%b]" % b",".join(message.payload for message in batch)
         reply: Accepted = await self._http.write(f"/v1/{kind}", body, wait=wait)
         return reply
+
+
+def _add(total: Accepted, reply: Accepted) -> None:
+    total["accepted"] += reply["accepted"]
+    total["applied"] &= reply["applied"]
+    if not_stored := reply.get("not_stored"):
+        total["not_stored"] = dict(Counter(total.get("not_stored")) + Counter(not_stored))
+    if trimmed := reply.get("trimmed"):
+        total["trimmed"] = total.get("trimmed", 0) + trimmed
+    if ignored := reply.get("ignored_fields"):
+        total["ignored_fields"] = sorted({*total.get("ignored_fields", ()), *ignored})
