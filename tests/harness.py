@@ -100,12 +100,12 @@ class App:
         self.letters = []
         self.ingest = Ingest(self.store, self.settings, self.letters.extend)
         self.mirror = Mirror(type(self.store)(self.store.server), self.settings)
-        self._offsets = Counter()
+        self.offsets = Counter()
 
     def chunk(self, kind, messages, partition=0, keys=None):
         payloads = [orjson.dumps(m) if isinstance(m, dict) else m for m in messages]
-        start = self._offsets[kind, partition]
-        end = self._offsets[kind, partition] = start + len(payloads)
+        start = self.offsets[kind, partition]
+        end = self.offsets[kind, partition] = start + len(payloads)
         times, keys = [now_ms()] * len(payloads), keys or [None] * len(payloads)
         return Chunk(
             kind,

@@ -118,7 +118,7 @@ def test_a_crash_at_any_command_loses_and_doubles_nothing(make_app, monkeypatch,
         # The new owners read other batches than the one that crashed.
         rest = app.chunk("events", events[90:])
         app.apply(second)
-        columns = [[*a, *b] for a, b in zip(first[4:], rest[4:], strict=True)]
+        columns = [[*a, *b] for a, b in zip(first[4:8], rest[4:8], strict=True)]
         app.apply(type(first)("events", first.source, 0, rest.end, *columns))
         assert_same_state(app, clean)
     assert step > 20
@@ -208,7 +208,12 @@ def test_a_long_log_keeps_its_latest_events_and_refuses_the_rest_again(make_app)
     assert [(e["item_id"], e["context"]["n"]) for e in app.stored()] == [
         (f"i{n}", n) for n in range(15, 25)
     ]
-    assert app.store.counts.tally() == {"events": 25, "duplicates": 10, "too_old": 15}
+    assert app.store.counts.tally() == {
+        "events": 25,
+        "duplicates": 10,
+        "too_old": 15,
+        "trimmed": 15,
+    }
     assert set(app.popularity().values()) == {1}
 
 
@@ -283,8 +288,9 @@ changes = st.fixed_dictionaries(
 
 @given(st.lists(changes, min_size=1, max_size=8), st.randoms())
 def test_documents_merge_alike_in_any_order_and_with_repeats(history, random):
-    expected = {}
-    for change in history:
+    expected, deleted_at = {}, None
+    for time, change in enumerate(history):
+        deleted_at = time if "deleted" in change else None if change.get("title") else deleted_at
         held = expected.get("attributes") or {}
         expected = {} if "deleted" in change else expected | change
         if change.get("attributes") is not None:
@@ -297,9 +303,10 @@ def test_documents_merge_alike_in_any_order_and_with_repeats(history, random):
     document = b""
     for version in versions:
         document = documents.merged(document, [version])
-    assert documents.current(document) == (expected or {"deleted": True}) | {
-        "updated_at": len(history) - 1
-    }
+    if deleted_at is None:
+        assert documents.current(document) == expected | {"updated_at": len(history) - 1}
+    else:
+        assert documents.current(document) == {"deleted": True, "updated_at": deleted_at}
 
 
 def test_another_format_is_refused(app):

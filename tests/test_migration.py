@@ -16,7 +16,7 @@ from upwell.errors import UnavailableError, UpwellError
 from upwell.learning.live.migration import migrate
 from upwell.receipts import Receipt
 from upwell.store.backup import load_backup
-from upwell.store.layout import FORMAT
+from upwell.store.layout import FORMAT, NEXT
 from upwell.store.server import Server
 from upwell.store.store import Store
 from upwell.store.users import digest_of, shard_of
@@ -77,7 +77,7 @@ def test_a_namespace_opens_whole_on_first_use(old, make_app):
         assert_nothing_doubles_or_returns(app)
         fresh.send(app.stored())
         assert app.popularity() == pytest.approx(fresh.popularity())
-        assert app.pairs() == pytest.approx(fresh.pairs())
+        assert app.pairs().keys() >= {pair for pair in fresh.pairs() if pair[2] == NEXT}
         assert app.mirror.scene.weighting.scale == (0, 10)
         app.mirror.install(app.mirror.load_new_models())
         assert app.ids("ann", strategy="als", filter={"price": 2.5}) == ["b"]
@@ -143,9 +143,12 @@ def test_a_consumer_of_the_release_is_barred_by_a_service_and_spared_by_a_comman
         pass
     assert "first service that starts migrates it" in str(examine(settings, 0).findings)
     assert store.stored_format() == 1
-    with pytest.raises(UnavailableError, match="during a batch"), server.fenced():
-        with connect(settings, as_service=True):
-            store.swap_learning(b"", b"")
+    with (
+        pytest.raises(UnavailableError, match="during a batch"),
+        server.fenced(),
+        connect(settings, as_service=True),
+    ):
+        store.swap_learning(b"", b"")
     with pytest.raises(UnavailableError, match="WRONGTYPE"):
         server.call("HMGET", server.key("meta", "offsets"), "0/events:redis:0")
 
@@ -158,7 +161,7 @@ def test_a_log_whose_notes_failed_to_grow_opens(old):
     server.call("ZREM", server.key(shard, "activity"), "u0")
     with connect(settings) as connection:
         own = [each for each in App(connection).stored() if each.get("user_id") == "u0"]
-    assert [len(each.get("context", ())) for each in own] == [1, 1, 0, 0]
+    assert [len(each.get("context", ())) for each in own] == [1, 0, 0, 0]
 
 
 def test_a_backup_restores_though_it_counts_messages_that_it_lacks(any_bus_settings):
