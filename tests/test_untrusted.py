@@ -12,6 +12,7 @@ from upwell.learning.models.refresh import stored_log
 from upwell.receipts import Receipt
 from upwell.store.layout import RATE, RECORD
 from upwell.store.watched import WatchedStore
+from upwell_services.worker.service import work_once
 
 
 def scale_of(app):
@@ -69,6 +70,15 @@ def test_erasure_withdraws_a_vote_and_a_rebuild_mends_the_counts(app):
     assert scale_of(app) == (1, 5)
     rebuild(app.store, app.settings)
     assert (scale_of(app), app.popularity()["film"]) == ((1, 5), 12)
+
+
+def test_the_worker_counts_early_ratings_again_once_their_scale_is_outvoted(app):
+    app.send([event("first", "poor", "rate", value=5)])
+    app.send([event(f"u{n}", "fine", "rate", value=10) for n in range(3)])
+    assert app.popularity() == {"poor": 3, "fine": 9}
+    for _ in range(2):
+        work_once(app.connection)
+    assert (app.popularity(), app.store.state().generation) == ({"fine": 9}, b"1")
 
 
 def test_an_id_that_a_page_makes_up_is_never_listed(settings):

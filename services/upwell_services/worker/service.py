@@ -6,6 +6,7 @@ import time
 from upwell.connection import Connection
 from upwell.errors import UnavailableError, UpwellError
 from upwell.learning.live.expiry import expire
+from upwell.learning.live.rebuild import recount_if_rescaled
 from upwell.learning.models.refresh import messages_seen, refresh
 from upwell.messages import now_ms
 from upwell.metrics import gauges
@@ -45,6 +46,7 @@ def work_once(connection: Connection) -> None:
     """Refresh everything, after any refresh in progress, and return when it is being served."""
     store = connection.store
     with store.lease("worker", _LEASE_SECONDS).awaited() as lease:
+        recount_if_rescaled(store, connection.settings)
         failed = refresh(store, connection.settings, lease)
         _wait_until_served(store, published(connection.settings))
     if failed:
@@ -57,6 +59,7 @@ def _refresh_if_due(connection: Connection, *, may_be_early: bool) -> None:
     if _is_due(connection, may_be_early) and lease.take():
         with lease.kept():
             if _is_due(connection, may_be_early):  # another worker may just have finished
+                recount_if_rescaled(store, connection.settings)
                 refresh(store, connection.settings, lease)
         release_freed_memory()
 

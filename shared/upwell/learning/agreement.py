@@ -25,6 +25,13 @@ def unpacked(stored: bytes) -> tuple[dict[str, float], Any]:
     return weights, scale and tuple(scale)
 
 
+def as_agreed(settings: Settings, stored: bytes) -> Settings:
+    """With the weights and the scale that the counts rest on."""
+    weights, scale = unpacked(stored or packed(settings))
+    agreed = {"event_weights": settings.event_weights | weights, "rating_scale": scale}
+    return settings.model_copy(update=agreed)
+
+
 def agree(store: Store, settings: Settings) -> None:
     """Store these settings, or refuse them if counts or running services rest on others."""
     while True:

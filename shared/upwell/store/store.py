@@ -195,6 +195,13 @@ class Store:
         yield
         self.server.call("HDEL", self._state, "restoring")
 
+    def note_first_votes(self, ratings: bytes) -> None:
+        self.server.call("HSET", self._state, "first_votes", ratings)
+
+    def first_votes(self) -> bytes:
+        """The votes on the rating scale when this generation counted its first ratings."""
+        return self.server.call("HGET", self._state, "first_votes") or b""
+
     def note_erasure(self) -> None:
         self.server.call("HSET", self._state, "erased_at", now_ms())
 

@@ -176,6 +176,8 @@ class Ingest:
         """With the batch's own votes, which may widen the rating scale."""
         self._store.catch_up_names(state := self._store.state())
         ratings = rating_scale.tallied(state.ratings, votes)
+        if ratings and not state.ratings:
+            self._store.note_first_votes(ratings)
         weighting = Weighting.of(self._settings, self._store.types.names, ratings, state.learning)
         if ratings and weighting.scale != self._scale:
             self._scale = weighting.scale

@@ -43,9 +43,7 @@ def migrate(store: Store, settings: Settings) -> None:
             convert(store, settings)
             store.catch_up(state := store.state())
             store.counts.drop_rows(range(len(store.items.names)))  # to make room for the new ones
-            weights, scale = agreement.unpacked(state.learning or agreement.packed(settings))
-            agreed = {"event_weights": settings.event_weights | weights, "rating_scale": scale}
-            total = recount(store, settings.model_copy(update=agreed))
+            total = recount(store, agreement.as_agreed(settings, state.learning))
     log.warning("Migrated %s events to format 2.", f"{total:,}")
 
 

@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 
 _ACTS_AT_ONCE = 100_000
 _CATCH_UP_SECONDS = 600
+_ROOM_TO_RECOUNT = 0.6  # of Redis's memory in use, at most
 
 
 def rebuild(
@@ -43,6 +44,22 @@ def rebuild(
         raise UpwellError("A rebuild, backup or restore of this namespace is already running.")
     with lease.kept():
         return recount(store, settings, on_progress)
+
+
+def recount_if_rescaled(store: Store, settings: Settings) -> None:
+    """The first ratings were weighed on a scale that later raters may have outvoted."""
+    state, first_votes = store.state(), store.first_votes()
+    settings = agreement.as_agreed(settings, state.learning)
+    first, latest = map(rating_scale.inferred_scale, (first_votes, state.ratings))
+    if settings.rating_scale or first == latest or not first_votes:
+        return
+    used, limit = store.memory()
+    if limit and used > _ROOM_TO_RECOUNT * limit:
+        log.warning("The rating scale has changed. Give Redis more room, to count on the new one.")
+    elif (lease := holding_the_stream(store.server)).take():
+        log.info("Counting again, on a rating scale of %g to %g", *latest)
+        with lease.kept():
+            recount(store, settings)
 
 
 def recount(
@@ -68,7 +85,8 @@ def recount(
         total += int(counted.sum())
         if on_progress:
             on_progress(total)
-    agreed = {"learning": agreement.packed(settings).decode(), "ratings": ratings.decode()}
+    agreed = dict.fromkeys(("ratings", "first_votes"), ratings.decode())
+    agreed["learning"] = agreement.packed(settings).decode()
     _switch(store, new, _popularity_of(np.concatenate(acts)), agreed)
     _wait_for_consumers(store, old.all_applied(of_this_generation=True))
     store.catch_up(store.state())
