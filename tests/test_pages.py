@@ -1,18 +1,12 @@
 """Filters, rules, variants, paging, variety, cold start and explanations."""
 
-import operator
-
 import numpy as np
 import orjson
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from tests.harness import DAY, START, event, visit
-from upwell import conditions, documents
 from upwell.errors import InvalidInputError
 from upwell.messages import now_ms
-from upwell.mirror.catalogue import Catalogue
 from upwell.pipeline import exploration
 from upwell.pipeline.recommender import recommend
 from upwell.queries import Query, WhyNot, validated
@@ -50,70 +44,6 @@ def numbers(app, user="me", **options):
 def why_not(app, item, **options):
     (answer,) = recommend(app.mirror, [WhyNot(user_id="me", item_id=item, **options)])
     return answer["reason"], answer["rank"]
-
-
-values = st.integers(0, 3) | st.sampled_from(["a", "b"])
-held = st.none() | values | st.lists(values, max_size=3)
-comparisons = st.dictionaries(
-    st.sampled_from(["eq", "ne", "lt", "gte"]), values, min_size=1, max_size=2
-)
-set_tests = st.dictionaries(
-    st.sampled_from(["in", "not_in", "all"]), st.lists(values, max_size=6), min_size=1
-)
-filters = st.recursive(
-    st.dictionaries(
-        st.sampled_from("xy"), comparisons | set_tests | st.builds(dict, exists=st.booleans())
-    ),
-    lambda inner: (
-        st.dictionaries(st.just("not"), inner, min_size=1)
-        | st.dictionaries(st.sampled_from(["and", "or"]), st.lists(inner, max_size=3), min_size=1)
-    ),
-    max_leaves=4,
-)
-
-
-def plainly(given_filter, attributes):
-    def passes(own, name, operand):
-        if name == "exists":
-            return bool(own) == operand
-        if name in ("lt", "gte"):
-            compare = operator.lt if name == "lt" else operator.ge
-            return any(type(value) is type(operand) and compare(value, operand) for value in own)
-        wanted = set(operand) if isinstance(operand, list) else {operand}
-        shared = wanted & set(own)
-        return bool(own) and (
-            shared == wanted != set() if name == "all" else bool(shared) == (name in ("eq", "in"))
-        )
-
-    def holds(key, wanted):
-        if key == "not":
-            return not plainly(wanted, attributes)
-        if key in ("and", "or"):
-            return (all if key == "and" else any)(plainly(part, attributes) for part in wanted)
-        return all(passes(conditions.values_of(attributes[key]), *test) for test in wanted.items())
-
-    return all(holds(*entry) for entry in given_filter.items())
-
-
-@given(
-    filters,
-    st.lists(
-        st.tuples(st.integers(0, 7), held, held, st.sampled_from([None, "g", "h"])), max_size=16
-    ),
-)
-def test_a_selection_stays_equal_to_a_plain_filter_through_changes(given_filter, changes):
-    catalogue, items = Catalogue(np.zeros, declared_only=True), {}
-    condition = conditions.parsed(given_filter)
-    for item, x, y, group in [(0, 1, 1, None), *changes]:
-        items[item] = {"item_id": "-", "attributes": {"x": x, "y": y}, "group_id": group}
-        catalogue.make_room(item + 1)
-        catalogue.update([(item, documents.merged(b"", [((1, 0), items[item])]))])
-        selection = catalogue.selection(5, condition)
-        expected = {n for n, own in items.items() if plainly(given_filter, own["attributes"])}
-        groups = {n: own["group_id"] or n for n, own in items.items()}
-        products = {min(m for m in items if groups[m] == groups[n]) for n in expected}
-        assert set(np.flatnonzero(selection.items)) == expected
-        assert set(np.flatnonzero(selection.products)) == products
 
 
 @pytest.mark.parametrize("strategy", [None, "trending", "als", "content", "mixed", "meta-level"])

@@ -3,15 +3,15 @@
 A rule's `when` tests the user's profile and the request's context, and its `prefer` tests items.
 """
 
-from typing import Any
-
 import numpy as np
 
 from upwell.arrays import Items, Mask, Scores, best
-from upwell.conditions import Condition, Reference, Test, resolved, tests_in, values_of
+from upwell.comparing import Value, values_of
+from upwell.conditions import Condition, Reference, Test, field_name, resolved
 from upwell.documents import stated
 from upwell.messages import Message
 from upwell.methods.parts.model_arrays import by_item
+from upwell.mirror.catalogue import as_stored
 from upwell.mirror.columns import Column
 from upwell.mirror.scene import Scene
 from upwell.signals.base import Taste
@@ -31,17 +31,22 @@ class Rules:
         user, context = (stated(person.profile), person.context or {}) if person else ({}, {})
         sources = {"$user": user, "$context": context}
 
-        def values(test: Test) -> tuple[Any, ...]:
+        def values(test: Test) -> tuple[Value, ...]:
             if not isinstance(test.values, Reference):
                 return test.values
             return values_of(sources.get(test.values.source, {}).get(test.values.field))
 
+        def stored_values(test: Test) -> tuple[Value, ...]:
+            return as_stored(test, values(test), self._scene.item_ids(), "strategy")
+
+        # `when` was parsed as a filter on items, which renames such fields as `category`.
+        facts = user | context
+        facts = {field_name(name): value for name, value in facts.items()} | facts
         scores = np.zeros(catalogue.count, np.float32)
         for rule in self._scene.settings.methods.rules:
-            applies = rule.when is None or _holds(resolved(rule.when, values), user | context)
-            if applies and all(catalogue.has(test.field) for test in tests_in(rule.prefer)):
-                met = catalogue.meets(resolved(rule.prefer, values), slice(len(scores)))
-                scores[met] += rule.weight
+            if rule.when is None or _holds(resolved(rule.when, values), facts):
+                preferred = catalogue.matcher(resolved(rule.prefer, stored_values))
+                scores[preferred.meets(slice(len(scores)))] += rule.weight
         return scores if scores.any() else None
 
     def propose(self, query: Scores, allowed: Mask, count: int) -> Items:
@@ -55,9 +60,8 @@ class Rules:
 
 def _holds(condition: Condition, fields: Message) -> bool:
     if isinstance(condition, Test):
-        column = Column()
-        column.make_room(1)
-        column.set(0, fields.get(condition.field))
-        return bool(column.test(condition.operator, tuple(condition.values), slice(1))[0])
+        column = Column(1)
+        column.set(0, fields.get(condition.field.removeprefix("attributes.")))
+        return bool(column.probe(condition.operator, tuple(condition.values))(slice(1))[0])
     parts = [_holds(part, fields) for part in condition.parts]
     return {"and": all(parts), "or": any(parts), "not": not any(parts)}[condition.joiner]

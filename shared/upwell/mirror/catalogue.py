@@ -1,27 +1,27 @@
 """The catalogue's columns, and which items a condition lets into a list."""
 
-import difflib
 from array import array
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import reduce
+from hashlib import blake2b
 
 import numpy as np
 
 from upwell.arrays import Array, Items, Mask, grown
-from upwell.conditions import Condition, Reference, Test, tests_in
+from upwell.comparing import Value, id_of
+from upwell.conditions import ITEM_ID, ITEM_TIMES, Condition, Test
 from upwell.documents import current, first_time, is_live
 from upwell.errors import InvalidInputError
 from upwell.messages import milliseconds_of
-from upwell.mirror.columns import Column, Rows
+from upwell.mirror.columns import Column, Probe, Rows
+from upwell.mirror.item_fields import ItemFields
+from upwell.mirror.matching import Matcher, probe_of
 from upwell.mirror.variants import Variants
 
-MAX_FIELDS = 1000
 BORN = "$born"  # published_at, else the first that was heard of the item
-ITEM_ID = "item_id"  # compared as dense ids
-_OWN_FIELDS = ("categories", "tags", "group_id", "published_at", "expires_at")
-_LONGEST_LIST = 100  # a longer attribute is a vector, not something to filter by
+_LONGEST_TIME = 64  # characters
 _NEVER = np.iinfo(np.int64).max
 _CACHE_BYTES, _CACHED = 32 << 20, 512
 _UNDECLARED, _AVAILABLE, _UNAVAILABLE, _DELETED = range(4)
@@ -42,15 +42,13 @@ class Catalogue:
         self.stamp = b""  # on the feed
         self.count = 0
         self.variants = Variants()
+        self.fields = ItemFields()
         self.declared_at = np.zeros(0, np.int64)
         self._first_acts = first_acts
         self._listable = np.array([not declared_only, True, False, False])
         self._status = np.zeros(0, np.uint8)
         self._published, self._expires = np.zeros(0, np.int64), np.zeros(0, np.int64)
-        self._shapes = np.zeros(0, object)  # the names of the fields that each item has
-        self._known_shapes: dict[tuple[str, ...], tuple[str, ...]] = {}
-        self._columns = {name: Column() for name in _OWN_FIELDS}
-        self._selections: dict[Condition | None, Selection] = {}
+        self._selections: dict[Hashable, Selection] = {}  # by the matcher's key
         self._selected_at = self._valid_until = 0
         self.declarations = 0  # changes when the set of new items may have
         self._changes: deque[Items] = deque(maxlen=64)
@@ -65,10 +63,8 @@ class Catalogue:
             self._published = grown(self._published, capacity, -_NEVER)
             self._expires = grown(self._expires, capacity, _NEVER)
             self.declared_at = grown(self.declared_at, capacity)
-            self._shapes = grown(self._shapes, capacity)
             self.variants.make_room(capacity)
-            for column in self._columns.values():
-                column.make_room(capacity)
+            self.fields.make_room(capacity)
             self._selections.clear()
         self._changed(np.arange(self.count, count, dtype=np.int32))
         self.count = count
@@ -81,14 +77,21 @@ class Catalogue:
             self._selections.clear()
         self._changed(np.unique(changed))
 
-    def selection(self, now: int, condition: Condition | None = None) -> Selection:
+    def matcher(self, condition: Condition) -> Matcher:
+        """For a condition whose values are `as_stored`."""
+        # A digest, so that the cache of selections holds none of a filter's values.
+        key, capacity = blake2b(repr(condition).encode()).digest(), len(self._status)
+        return Matcher(key, lambda: probe_of(condition, self._probe, capacity), capacity)
+
+    def selection(self, now: int, condition: Matcher | None = None) -> Selection:
         """The items that may be listed now, and that meet the condition."""
         if now >= self._valid_until:
             self._selections.clear()
             times = np.concatenate([self._published, self._expires])
             self._valid_until = int(np.min(times, where=times > now, initial=_NEVER))
         self._selected_at = now
-        found = self._selections.pop(condition, None)
+        key = condition.key if condition else None
+        found = self._selections.pop(key, None)
         if found is None or self.version - found.version > len(self._changes):
             found = self._selected(now, condition)
         elif found.version != self.version:
@@ -98,40 +101,22 @@ class Catalogue:
                 found.products[rows] = False
                 found.products[self.variants.products[rows[chosen]]] = True
             found.version = self.version
-        self._selections[condition] = found  # the least recently used comes first
+        self._selections[key] = found  # the least recently used comes first
         if len(self._selections) > min(_CACHED, 4 + _CACHE_BYTES // (len(self._status) + 1)):
             del self._selections[next(iter(self._selections))]
         return found
 
-    def has_selection(self, condition: Condition) -> bool:
-        return condition in self._selections
+    def has_selection(self, condition: Matcher) -> bool:
+        return condition.key in self._selections
 
-    def passes(self, now: int, condition: Condition | None, rows: Rows) -> Mask:
+    def passes(self, now: int, condition: Matcher | None, rows: Rows) -> Mask:
         found = self._listable.take(self._status[rows])
         found &= (self._published[rows] <= now) & (now < self._expires[rows])
-        return found & self.meets(condition, rows) if condition else found
+        return found & condition.meets(rows) if condition else found
 
-    def meets(self, condition: Condition, rows: Rows) -> Mask:
-        if isinstance(condition, Test):
-            if condition.field == BORN:
-                return np.asarray(self.born(rows) >= condition.values[0])
-            values = tuple(condition.values)
-            if condition.field == ITEM_ID:
-                items = np.arange(len(self._status)) if isinstance(rows, slice) else rows
-                return np.isin(items, values, invert=condition.operator in ("ne", "not_in"))
-            if condition.field.endswith("_at") and condition.field in _OWN_FIELDS:
-                values = (
-                    values
-                    if condition.operator == "exists"
-                    else tuple(map(milliseconds_of, values))
-                )
-            return self._columns[condition.field].test(condition.operator, values, rows)
-        parts = [self.meets(part, rows) for part in condition.parts]
-        if condition.joiner == "not":
-            return ~parts[0]
-        if not parts:
-            return np.full(len(self._status[rows]), condition.joiner == "and")
-        return reduce(np.logical_and if condition.joiner == "and" else np.logical_or, parts)
+    def withheld(self, now: int, items: Items) -> Mask:
+        """Which are deleted or not yet published, so that a web page may learn nothing of them."""
+        return np.asarray((self._status[items] == _DELETED) | (now < self._published[items]))
 
     def born(self, rows: Rows) -> Array:
         published, acted = self._published[rows], self._first_acts(len(self._status))[rows]
@@ -139,29 +124,10 @@ class Catalogue:
             published > -_NEVER, published, np.where(acted, acted, self.declared_at[rows])
         )
 
-    def has(self, field: str) -> bool:
-        return field in self._columns
-
     def column(self, field: str, option: str) -> Column:
-        if field not in self._columns:
-            close = difflib.get_close_matches(field, self._columns, 1)
-            hint = (
-                f"did you mean {close[0]!r}?"
-                if close
-                else f"there are {', '.join(list(self._columns)[:20])}"
-            )
-            raise InvalidInputError(option, f"no item has the field {field[:100]!r}; {hint}")
-        return self._columns[field]
-
-    def check(self, condition: Condition, option: str) -> None:
-        for test in tests_in(condition):
-            if test.field == ITEM_ID:
-                if test.operator not in ("eq", "ne", "in", "not_in"):
-                    raise InvalidInputError(option, "item_id takes eq, ne, in or not_in")
-            elif self.column(test.field, option).only_numbers and test.field not in _OWN_FIELDS:
-                given = () if isinstance(test.values, Reference) else test.values
-                if test.operator != "exists" and any(isinstance(value, str) for value in given):
-                    raise InvalidInputError(option, f"{test.field} holds numbers, not strings")
+        if field not in self.fields:
+            raise self.fields.unknown(field, option)
+        return self.fields.column(field)
 
     def obstacle(self, now: int, item: int) -> str | None:
         """Why an item is in no list at all, if it is not."""
@@ -171,9 +137,19 @@ class Catalogue:
             return "unpublished"
         return "expired" if now >= self._expires[item] else None
 
-    def _selected(self, now: int, condition: Condition | None) -> Selection:
+    def _probe(self, test: Test) -> Probe:
+        values = tuple(test.values)
+        if test.field == BORN:
+            return lambda rows: self.born(rows) >= values[0]
+        if test.field == ITEM_ID:
+            is_wanted, named = test.operator in ("eq", "in"), np.zeros(len(self._status), np.bool_)
+            named[np.array(values, np.intp)] = True
+            return lambda rows: named[rows] == is_wanted
+        return self.fields.column(test.field).probe(test.operator, values)
+
+    def _selected(self, now: int, condition: Matcher | None) -> Selection:
         if condition:
-            items = self.meets(condition, slice(None)) & self.selection(now).items
+            items = condition.meets(slice(None)) & self.selection(now).items
         else:
             items = self.passes(now, None, slice(None))
             items[self.count :] = False
@@ -201,17 +177,26 @@ class Catalogue:
                 t for t in (self._published[item], self._expires[item]) if t > self._selected_at
             ]
             self._valid_until = min([self._valid_until, *ahead])
-        values = fields.get("attributes", {}) | {n: fields[n] for n in _OWN_FIELDS if n in fields}
-        for name in self._shapes[item] or ():
-            if name not in values and name in self._columns:
-                self._columns[name].set(item, None)
-        for name, value in values.items():
-            if name not in self._columns and len(self._columns) < MAX_FIELDS:
-                self._columns[name] = Column()
-                self._columns[name].make_room(len(self._status))
-            if column := self._columns.get(name):
-                is_vector = isinstance(value, list) and len(value) > _LONGEST_LIST
-                column.set(item, None if is_vector and name not in _OWN_FIELDS else value)
-        shape = tuple(values)
-        self._shapes[item] = self._known_shapes.setdefault(shape, shape)
+        self.fields.set(item, fields)
         return self.variants.set(item, fields.get("group_id"), len(self._status))
+
+
+def as_stored(
+    test: Test, values: tuple[Value, ...], ids: dict[str, int], option: str
+) -> tuple[Value, ...]:
+    """A comparison's values as the catalogue holds them: dense ids, and epoch milliseconds."""
+    if test.field == ITEM_ID:
+        return tuple(ids[name] for name in map(id_of, values) if name in ids)
+    if test.field in ITEM_TIMES and test.operator != "exists":
+        return tuple(_milliseconds(value, option) for value in values)
+    return values
+
+
+def _milliseconds(value: Value, option: str) -> int:
+    if len(str(value)) <= _LONGEST_TIME:
+        with suppress(InvalidInputError):
+            return milliseconds_of(value)
+    # The value is not repeated, since it may have come from a private field.
+    raise InvalidInputError(
+        option, "a time is RFC 3339 with a zone, or epoch seconds or milliseconds"
+    )

@@ -39,6 +39,8 @@ class Variants:
             members.remove(item)
             self._lead(members, members if item == self.products[item] else [])
             affected += members
+            if not members:
+                del self._groups[old]
         members = [item]
         if group:
             self._group_of[item], members = group, self._groups.setdefault(group, [])

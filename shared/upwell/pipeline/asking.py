@@ -4,29 +4,21 @@ import base64
 import binascii
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from xxhash import xxh32_intdigest
 
 from upwell.arrays import Array, Items, distinct
-from upwell.conditions import (
-    Condition,
-    Reference,
-    Test,
-    all_of,
-    field_name,
-    resolved,
-    tests_in,
-    values_of,
-)
-from upwell.documents import current, stated
-from upwell.errors import ForbiddenError, InvalidInputError
+from upwell.conditions import Test
+from upwell.documents import current
+from upwell.errors import InvalidInputError
 from upwell.experiments import Assignment, assigned
 from upwell.learning.segments import of_profile
-from upwell.messages import Message
-from upwell.mirror.catalogue import BORN, ITEM_ID
+from upwell.mirror.catalogue import BORN
+from upwell.mirror.matching import Matcher, all_of
 from upwell.mirror.scene import Scene
+from upwell.pipeline.filters import Filters
+from upwell.pipeline.publishable import check_publishable
 from upwell.pipeline.subject import NO_ITEMS, Subject, subject_of
 from upwell.queries import Query, overlaid
 from upwell.store.layout import BUY, NO_ITEM, RECORD, unpack
@@ -59,7 +51,7 @@ class Ask:
         held: Held,
     ) -> "Ask":
         if query.visitors_only:
-            _check_public(query, scene.settings.publishable_fields)
+            check_publishable(query, scene.settings.publishable_fields)
         owner, packed_log, profile = held
         if query.anonymous_id:
             query = query.model_copy(update={"user_id": owner.id})
@@ -69,7 +61,7 @@ class Ask:
             log = log[log["item"] != NO_ITEM]
         if len(variants.products):
             log["item"] = variants.products[log["item"]]
-        anchors = known(ids, query.items[::-1]) if query.items else NO_ITEMS
+        anchors = _visible(scene, ids, query, now, query.items[::-1]) if query.items else NO_ITEMS
         subject = subject_of(
             scene,
             log,
@@ -85,22 +77,28 @@ class Ask:
         return cls(scene, ids, query, assignment, now, log, profile, anchors, subject, served)
 
     @cached_property
-    def restrictions(self) -> dict[str, Condition]:
+    def filters(self) -> Filters:
+        # If the last item is unknown or withheld, no earlier one stands in for it.
+        last = self.ids.get(self.query.items[-1]) if self.query.items else None
+        anchor = last if len(self.anchors) and self.anchors[0] == last else None
+        return Filters(self.scene, self.ids, self.query, self.profile, anchor)
+
+    @cached_property
+    def restrictions(self) -> dict[str, Matcher]:
         """What an item must meet, by the option that asks for it."""
-        query, found = self.query, dict[str, Condition]()
+        query, matcher, found = self.query, self.scene.catalogue.matcher, dict[str, Matcher]()
         if query.category:
-            found["category"] = Test("categories", "in", tuple(query.category))
+            found["category"] = matcher(Test("categories", "in", tuple(query.category)))
         if query.max_age:
             # In whole seconds, so that requests can share a selection.
-            found["max_age"] = Test(
-                BORN, "gte", (-int((query.max_age * 1000 - self.now) // 1000) * 1000,)
-            )
-        if query.filter:
-            found["filter"] = self.condition(query.filter, "filter")
+            since = -int((query.max_age * 1000 - self.now) // 1000) * 1000
+            found["max_age"] = matcher(Test(BORN, "gte", (since,)))
+        if self.filters.filter:
+            found["filter"] = self.filters.filter
         return found
 
-    @property
-    def restriction(self) -> Condition | None:
+    @cached_property
+    def restriction(self) -> Matcher | None:
         return all_of(*self.restrictions.values())
 
     @cached_property
@@ -109,7 +107,8 @@ class Ask:
         query, products_of = self.query, self.scene.catalogue.variants.products_of
         found = {"anchor": products_of(self.anchors)} if len(self.anchors) else {}
         if query.exclude:
-            found["excluded"] = products_of(known(self.ids, query.exclude))
+            excluded = _visible(self.scene, self.ids, query, self.now, query.exclude)
+            found["excluded"] = products_of(excluded)
         if query.cursor:
             found["earlier_page"] = self.served[self.served >= 0]
         if query.leave_out == "acted":
@@ -118,37 +117,15 @@ class Ask:
             found["bought"] = self.log["item"][self.log["type"] == BUY]
         return found
 
-    def condition(self, given: Condition, option: str) -> Condition:
-        self.scene.catalogue.check(given, option)
-        return resolved(given, lambda test: self._values(test, option))
-
-    def _values(self, test: Test, option: str) -> tuple[Any, ...]:
-        values = (
-            self._look_up(test.values, option)
-            if isinstance(test.values, Reference)
-            else test.values
-        )
-        return (
-            tuple(known(self.ids, list(map(str, values))).tolist())
-            if test.field == ITEM_ID
-            else values
-        )
-
-    def _look_up(self, reference: Reference, option: str) -> tuple[Any, ...]:
-        source, field = reference
-        if source == "$item":
-            column = self.scene.catalogue.column(field, option)
-            if not self.query.items:
-                raise InvalidInputError(option, "$item needs an anchor item")
-            return column.get(self.anchors[0]) if len(self.anchors) else ()
-        fields: Message = self.query.context or {}
-        if source == "$user":
-            fields = stated(self.profile) | {"user_id": self.query.user_id}
-        return values_of(fields.get(field))
-
 
 def known(ids: dict[str, int], names: list[str]) -> Items:
     return np.array([ids[name] for name in dict.fromkeys(names) if name in ids], np.int32)
+
+
+def _visible(scene: Scene, ids: dict[str, int], query: Query, now: int, names: list[str]) -> Items:
+    """To a page, a withheld item is unknown: what goes with it would give away its fields."""
+    items = known(ids, names)
+    return items[~scene.catalogue.withheld(now, items)] if query.visitors_only else items
 
 
 def stand_in(name: str) -> int:
@@ -176,27 +153,6 @@ def _from_cursor(cursor: str) -> Items:
 
 def _check(packed: bytes) -> bytes:
     return xxh32_intdigest(packed).to_bytes(4)
-
-
-def _check_public(query: Query, public: list[str]) -> None:
-    """Filtering by a field would give it away as surely as asking for it."""
-    rules = [*(query.boost or ()), *(query.promote or ())]
-    filters = [query.filter, query.bury, *(rule.filter for rule in rules)]
-    tests = [test for given in filters if given for test in tests_in(given)]
-    named = {
-        *(query.fields or ()),
-        *map(field_name, query.max_per or ()),
-        *(t.field for t in tests),
-    }
-    named |= {
-        t.values.field
-        for t in tests
-        if isinstance(t.values, Reference) and t.values.source == "$item"
-    }
-    for field in named.difference(public):
-        raise ForbiddenError(
-            f"A publishable key cannot use {field[:100]!r}; see publishable_fields."
-        )
 
 
 def _placed(scene: Scene, query: Query) -> tuple[Query, Assignment | None]:

@@ -42,6 +42,9 @@ def reasons(page: Page, entries: list[Entry], names: list[str]) -> list[list[Rea
     pool, products = page.pool, np.array([entry.product for entry in entries], np.int32)
     ledger, boosted = pool.turn.ledger or {}, [pool.meets(c, products) for c, _ in pool.boosts]
     history = page.ask.subject.tastes[RECENT].items[:DEPTH]
+    # A product goes by the id of its first variant, which a page may never have seen.
+    withheld = page.ask.scene.catalogue.withheld(page.ask.now, history)
+    nameable = ~withheld | (not page.ask.query.visitors_only)
     pulls = cache(partial(_pulls, page.ask, products))
     found: list[list[Reason]] = []
     for at, entry in enumerate(entries):
@@ -56,7 +59,7 @@ def reasons(page: Page, entries: list[Entry], names: list[str]) -> list[list[Rea
             if (share := parts[name] / sum(parts.values())) >= _WORTH_NAMING:
                 found[-1].append(reason := Reason(signal=name, share=round(share, 3)))
                 if name not in _IMPERSONAL and len(history):
-                    own = pulls(name)[:, at]
+                    own = pulls(name)[:, at] * nameable
                     strongest = np.argsort(-own, kind="stable")[:3]
                     reason["because"] = [
                         names[history[i]] for i in strongest if own[i] > own.max() / 10 > 0
@@ -91,11 +94,7 @@ def _reason(ask: Ask, strategy: str, explore: float, name: str) -> tuple[str, in
     product = catalogue.variants.products_of(rows)[0]
     obstacles = [
         catalogue.obstacle(ask.now, item),
-        *(
-            option
-            for option, needed in ask.restrictions.items()
-            if not catalogue.meets(needed, rows)[0]
-        ),
+        *(option for option, needed in ask.restrictions.items() if not needed.meets(rows)[0]),
         query.candidates is not None and name not in query.candidates and "candidates",
         *(why for why, products in ask.left_out.items() if product in products),
     ]
@@ -107,7 +106,7 @@ def _reason(ask: Ask, strategy: str, explore: float, name: str) -> tuple[str, in
             return "listed" if entry.item == item else "variant", rank
     deep = page.pool.best(MAX_LIST_LENGTH, None, []).items.tolist()
     place = deep.index(product) + 1 if product in deep else None
-    if query.bury and catalogue.meets(ask.condition(query.bury, "bury"), rows)[0]:
+    if ask.filters.bury and ask.filters.bury.meets(rows)[0]:
         return "bury", place
-    capped = (within := page.saturated()) and not catalogue.meets(within, rows)[0]
+    capped = (within := page.saturated()) and not within.meets(rows)[0]
     return "max_per" if capped else "ranked_lower", place

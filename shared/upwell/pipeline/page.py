@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
-from upwell.conditions import Condition, Test, all_of, field_name, negated
+from upwell.arrays import Items
+from upwell.comparing import Key, key_of
+from upwell.conditions import Test, field_name
+from upwell.mirror.matching import Matcher, all_of, negated
 from upwell.pipeline.asking import Ask
 from upwell.pipeline.exploration import worth_trying
 from upwell.pipeline.pool import Pool
@@ -31,23 +33,20 @@ class Page:
     def __init__(self, ask: Ask, strategy: str) -> None:
         self.ask, self.pool = ask, Pool(ask, strategy)
         self.branch = strategy
-        catalogue = ask.scene.catalogue
         self._caps = [
-            (name, catalogue.column(name, "max_per"), limit, Counter[Any]())
+            (field_name(spelling), ask.filters.capped_column(spelling), limit, Counter[Key]())
             for spelling, limit in (ask.query.max_per or {}).items()
-            for name in [field_name(spelling)]
         ]
         self._taken: list[int] = []
 
     def filled(self, explore: float) -> list[Entry]:
         query, size = self.ask.query, self.ask.query.n
         placed = self._pinned() if query.pin else {}
-        for promotion in query.promote or ():
-            wanted = min(math.ceil(round(size * promotion.share, 6)), size - len(placed))
-            condition = self.ask.condition(promotion.filter, "promote")
+        for condition, share in self.ask.filters.promotions:
+            wanted = min(math.ceil(round(size * share, 6)), size - len(placed))
             for number, entry in enumerate(self._take(wanted, condition, "promote")):
                 placed[_free(placed, number * size // wanted, size)] = entry
-        buried = self.ask.condition(query.bury, "bury") if query.bury else None
+        buried = self.ask.filters.bury
         entries = self._take(size - len(placed), negated(buried) if buried else None)
         if buried:
             entries += self._take(size - len(placed) - len(entries), buried, "bury")
@@ -62,13 +61,16 @@ class Page:
                 below.score = min(below.score, above.score)
         return entries
 
-    def saturated(self) -> Condition | None:
+    def saturated(self) -> Matcher | None:
         """What an item must meet to stay within the caps."""
         full = [
             (name, tuple(v for v, n in seen.items() if n >= limit))
             for name, _, limit, seen in self._caps
         ]
-        return all_of(*(negated(Test(name, "in", values)) for name, values in full if values))
+        matcher = self.ask.scene.catalogue.matcher
+        return all_of(
+            *(negated(matcher(Test(name, "in", values))) for name, values in full if values)
+        )
 
     def _try_new_items(self, entries: list[Entry], share: float) -> None:
         """They take the last slots. One that earned a place by itself is not moved there."""
@@ -80,19 +82,16 @@ class Page:
 
     def _pinned(self) -> dict[int, Entry]:
         ask, placed = self.ask, dict[int, Entry]()
-        for pin in ask.query.pin or ():
-            slot, item = pin.position - 1 - len(ask.served), ask.ids.get(pin.item_id)
+        pins = [pin for pin in ask.query.pin or () if pin.item_id in ask.ids]
+        items = np.array([ask.ids[pin.item_id] for pin in pins], np.int32)
+        for pin, item, allowed in zip(pins, items.tolist(), self.pool.eligible(items), strict=True):
+            slot = pin.position - 1 - len(ask.served)
             fits = 0 <= slot < ask.query.n and len(placed) < ask.query.n
-            allowed = (
-                fits and item is not None and self.pool.eligible(np.array([item], np.int32))[0]
-            )
-            if allowed and item is not None and (entry := self._entry(item, "pin")):
+            if allowed and fits and (entry := self._entry(item, "pin")):
                 placed[_free(placed, slot, ask.query.n)] = entry
         return placed
 
-    def _take(
-        self, count: int, condition: Condition | None, rule: str | None = None
-    ) -> list[Entry]:
+    def _take(self, count: int, condition: Matcher | None, rule: str | None = None) -> list[Entry]:
         """Fewer than `count` only if no eligible product is left."""
         entries: list[Entry] = []
         variety = self._caps or self.ask.query.diversity
@@ -101,10 +100,10 @@ class Page:
             within = all_of(condition, self.saturated()) if self._caps else condition
             ranked = self.pool.best(depth, within, self._taken)
             self.branch, before = ranked.branch, len(entries)
+            variants = self._variants(ranked.items, within)
             for product, score, shelf in self._in_order(ranked, wanted):
-                if len(entries) < count and self._admit(
-                    product, item := self._variant(product, within)
-                ):
+                item = variants.get(product, product)
+                if len(entries) < count and self._admit(product, item):
                     entries.append(Entry(product, item, score, shelf, rule))
             if len(entries) == before or (len(ranked.items) < depth and not self._caps):
                 break
@@ -120,14 +119,16 @@ class Page:
             return [listed[at] for at in order.tolist()]
         return listed
 
-    def _variant(self, product: int, condition: Condition | None) -> int:
-        """The most popular of a product's variants that the request allows."""
-        scene = self.ask.scene
-        if (members := scene.catalogue.variants.members.get(product)) is None:
-            return product
+    def _variants(self, products: Items, condition: Matcher | None) -> dict[int, int]:
+        """For each product that is a group, its most popular variant that the request allows."""
+        scene, variants = self.ask.scene, self.ask.scene.catalogue.variants
+        if not variants.members:
+            return {}
+        members = [item for p in products.tolist() for item in variants.members.get(p, ())]
         items = np.array(members, np.int32)
         items = items[self.pool.eligible(items, condition)]
-        return int(items[scene.popularity.own[items].argmax()])
+        best_last = items[np.argsort(-scene.popularity.own[items], kind="stable")[::-1]]
+        return dict(zip(variants.products[best_last].tolist(), best_last.tolist(), strict=True))
 
     def _entry(self, item: int, rule: str) -> Entry | None:
         product = int(self.ask.scene.catalogue.variants.products_of(np.array([item], np.int32))[0])
@@ -136,12 +137,14 @@ class Page:
 
     def _admit(self, product: int, item: int) -> bool:
         if self._caps:
-            held = [(column.get(item), limit, seen) for _, column, limit, seen in self._caps]
+            held = [
+                (set(map(key_of, column.get(item))), limit, seen)
+                for _, column, limit, seen in self._caps
+            ]
             if any(seen[value] >= limit for values, limit, seen in held for value in values):
                 return False
             for values, _, seen in held:
-                for value in set(values):
-                    seen[value] += 1
+                seen.update(values)
         self._taken.append(product)
         return True
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 
 from upwell.arrays import Array, Items, Mask, Scores, distinct
-from upwell.conditions import Condition, all_of
+from upwell.mirror.matching import Matcher, all_of
 from upwell.pipeline import strategies
 from upwell.pipeline.asking import Ask, known
 from upwell.pipeline.stages import Ranked, Turn, leaving_out
@@ -24,12 +24,12 @@ class Pool:
         self._left_out = list(ask.left_out.values())
         query = ask.query
         self._candidates = None if query.candidates is None else known(ask.ids, query.candidates)
-        self.boosts = [(ask.condition(b.filter, "boost"), b.factor) for b in query.boost or ()]
+        self.boosts = ask.filters.boosts
         self.fades = _fades(ask) if IMPRESSION in ask.log["type"] else {}
         self.turn = Turn(ask.scene, ask.subject, np.zeros(0, np.bool_), 0)
         self.turn.ledger = {} if query.explain else None
 
-    def best(self, count: int, condition: Condition | None, taken: list[int]) -> Ranked:
+    def best(self, count: int, condition: Matcher | None, taken: list[int]) -> Ranked:
         """The best products that also meet `condition`. Short only if there are no more."""
         also = (
             [self._ask.subject.tastes[RECENT].items] if self._ask.query.leave_out != "acted" else []
@@ -40,7 +40,7 @@ class Pool:
                 also.append(self._ranked(count, all_of(condition, favoured), taken, []).items)
         return self._ranked(count, condition, taken, also)
 
-    def eligible(self, items: Items, condition: Condition | None = None) -> Mask:
+    def eligible(self, items: Items, condition: Matcher | None = None) -> Mask:
         """Which of these items the request allows."""
         passes = self._catalogue.passes(
             self._ask.now, all_of(self._ask.restriction, condition), items
@@ -50,13 +50,13 @@ class Pool:
         products = self._catalogue.variants.products_of(items)
         return passes & ~np.isin(products, np.concatenate([NO_ITEMS, *self._left_out]))
 
-    def meets(self, condition: Condition, products: Items) -> Mask:
+    def meets(self, condition: Matcher, products: Items) -> Mask:
         if len(self._catalogue.variants.products):
             return self._catalogue.selection(self._ask.now, condition).products[products]
-        return self._catalogue.meets(condition, products)
+        return condition.meets(products)
 
     def _ranked(
-        self, count: int, condition: Condition | None, taken: list[int], also: list[Items]
+        self, count: int, condition: Matcher | None, taken: list[int], also: list[Items]
     ) -> Ranked:
         catalogue, now, turn = self._catalogue, self._ask.now, self.turn
         condition = all_of(self._ask.restriction, condition)
@@ -71,7 +71,7 @@ class Pool:
             return self._run(allowed, left_out)
         is_costly = catalogue.count > _LARGE_CATALOGUE and not len(catalogue.variants.products)
         if condition and is_costly and not catalogue.has_selection(condition):
-            turn.keep = lambda candidates: _enough(catalogue.meets(condition, candidates), count)
+            turn.keep = lambda candidates: _enough(condition.meets(candidates), count)
             with suppress(_TooNarrowError):
                 return self._run(catalogue.selection(now).products, left_out)
             turn.keep = None
