@@ -128,7 +128,7 @@ def test_a_selection_stays_equal_to_a_plain_filter_through_changes(
         declare(catalogue, item, **items[item])
         if 0 not in items:
             continue
-        selection = catalogue.selection(5, Filters(scene, {}, query, profile, 0).filter)
+        selection = catalogue.selection(5, Filters(scene, {}, query, None, profile, 0).filter)
         expected = {n for n in items if plainly(given_filter, items[n]["attributes"], sources)}
         groups = {n: own["group_id"] or n for n, own in items.items()}
         products = {min(m for m in items if groups[m] == groups[n]) for n in expected}
@@ -223,14 +223,30 @@ def test_every_field_can_be_filtered_however_many_there_are(app):
 
 def test_a_user_attribute_that_nobody_has_is_a_mistake(app):
     stock(app, a={"size": "M"})
+    with pytest.raises(InvalidInputError, match="filter: no user has the attribute 'size'"):
+        app.ids("bob", filter={"size": {"$user": "size"}})
     app.send([{"user_id": "ann", "attributes": {"size": "M"}}], "users")
-    app.ids()
-    app.mirror.scene.has_user_attribute = {"size"}.__contains__
     assert found(app, {"size": {"$user": "size"}}, "ann") == "a"
     assert found(app, {"size": {"$user": "size"}}, "bob") == ""
     assert found(app, {"size": {"not_in": {"$user": "follows"}}}, "bob") == "a"
     with pytest.raises(InvalidInputError, match="bury: no user has the attribute 'szie'"):
         app.ids("ann", bury={"size": {"$user": "szie"}})
+
+
+def test_redis_is_asked_once_for_an_attribute_that_somebody_had(app, monkeypatch):
+    stock(app, a={"size": "M"})
+    app.change_user("ann", attributes={"size": "M"})
+    app.change_user("ann", attributes={"size": None})
+    assert found(app, {"size": {"$user": "size"}}, "ann") == ""
+    monkeypatch.setattr(app.mirror.store.profiles, "has_attribute", pytest.fail)
+    assert found(app, {"size": {"$user": "size"}}, "bob") == ""
+
+
+def test_the_users_id_is_the_accounts_and_never_a_visitors(app):
+    stock(app, a={"seller": 7}, b={"seller": 8})
+    others = {"seller": {"ne": {"$user": "user_id"}}}
+    assert found(app, others, 7, anonymous_id=8) == "b"
+    assert found(app, others, anonymous_id=8) == "ab"
 
 
 def test_an_attribute_may_share_its_name_with_a_field(app):
@@ -262,6 +278,4 @@ def test_a_rule_matches_as_a_filter_does(make_app, rule):
     app = make_app(strategies=["rules"], methods={"rules": [rule]})
     stock(app, a={"seller": 6}, b={"seller": 7})
     app.send([event("fan", "a")])
-    app.ids()
-    app.mirror.scene.item_ids = lambda: app.mirror.store.items.ids
     assert app.ids("ann", strategy="rules", context={"category": "gift"}) == ["b", "a"]

@@ -90,8 +90,7 @@ def test_a_withheld_variant_is_not_given_away(shop):
 
 
 def test_a_page_cannot_find_out_which_attributes_users_have(shop):
-    shop.ids()
-    shop.mirror.scene.has_user_attribute = {"income"}.__contains__
+    shop.change_user("ann", attributes={"income": 10})
     answers = [as_page(shop, filter={"price": {"$user": name}}) for name in ("income", "other")]
     assert answers == [[], []]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 
 import numpy as np
 
@@ -48,6 +49,7 @@ class Rehearsal:
         self._needed = _models_behind(scene, self.names)
         scene.make_room(len(loaded.catalogue))
         scene.catalogue.update(enumerate(loaded.catalogue))
+        scene.item_ids = cache(lambda: {name: item for item, name in enumerate(loaded.item_names)})
         scene.weighting = self.weighting_at(0)
 
     def weighting_at(self, end: int) -> Weighting:

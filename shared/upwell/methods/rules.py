@@ -7,7 +7,7 @@ import numpy as np
 
 from upwell.arrays import Items, Mask, Scores, best
 from upwell.comparing import Value, values_of
-from upwell.conditions import Condition, Reference, Test, field_name, resolved
+from upwell.conditions import ITEM_ID, Condition, Reference, Test, field_name, resolved
 from upwell.documents import stated
 from upwell.messages import Message
 from upwell.methods.parts.model_arrays import by_item
@@ -37,7 +37,8 @@ class Rules:
             return values_of(sources.get(test.values.source, {}).get(test.values.field))
 
         def stored_values(test: Test) -> tuple[Value, ...]:
-            return as_stored(test, values(test), self._scene.item_ids(), "strategy")
+            ids = self._scene.item_ids() if test.field == ITEM_ID else {}
+            return as_stored(test, values(test), ids, "strategy")
 
         # `when` was parsed as a filter on items, which renames such fields as `category`.
         facts = user | context

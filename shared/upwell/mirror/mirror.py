@@ -64,6 +64,9 @@ class Mirror:
 
     def _forget(self) -> None:
         self.scene = Scene(self.settings, lambda items: self.store.counts.rows(items))
+        self.scene.has_user_attribute = self._has_user_attribute
+        self.scene.item_ids = lambda: self.store.items.ids
+        self._user_attributes: set[str] = set()
         self.versions: dict[str, str] = {}
         self._last_seen = _LastSeen()
         self._state: State | None = None
@@ -168,6 +171,12 @@ class Mirror:
         newcomers.tries = self.store.tries.read(
             newcomers.items(self.scene.catalogue, now_ms()).tolist()
         )
+
+    def _has_user_attribute(self, name: str) -> bool:
+        """Only a yes is kept, since a no may change with the next profile."""
+        if name not in self._user_attributes and self.store.profiles.has_attribute(name):
+            self._user_attributes.add(name)
+        return name in self._user_attributes
 
     def _changed_items(self, since: bytes, until: bytes) -> tuple[dict[int, None], bool]:
         """The items changed between two stamps, and whether the feed still had them all."""

@@ -35,7 +35,7 @@ class Scene:
     def __init__(self, settings: Settings, read_rows: ReadRows | None = None) -> None:
         self._read_rows = read_rows
         self.offline = False  # Redis is not to be asked
-        # What only the store knows. With no store, every attribute may exist and no id does.
+        # Set by the scene's keeper, since only it knows the profiles and the ids.
         self.has_user_attribute: Callable[[str], bool] = lambda _name: True
         self.item_ids: Callable[[], dict[str, int]] = dict
         self._settings = settings

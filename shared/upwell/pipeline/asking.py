@@ -36,6 +36,7 @@ class Ask:
     assignment: Assignment | None
     now: int
     log: Array  # RECORD, with products in place of items
+    account: str | None  # as the request names it, even if nothing is held on it
     profile: bytes
     anchors: Items  # items, latest first
     subject: Subject
@@ -53,6 +54,7 @@ class Ask:
         if query.visitors_only:
             check_publishable(query, scene.settings.publishable_fields)
         owner, packed_log, profile = held
+        account = None if query.visitors_only else query.user_id
         if query.anonymous_id:
             query = query.model_copy(update={"user_id": owner.id})
         query, assignment = _placed(scene, query)
@@ -74,14 +76,16 @@ class Ask:
         if profile and (not subject.liked or query.strategy):
             subject = subject.interested_in(current(profile).get("interests", ()))
         served = _from_cursor(query.cursor) if query.cursor else NO_ITEMS
-        return cls(scene, ids, query, assignment, now, log, profile, anchors, subject, served)
+        return cls(
+            scene, ids, query, assignment, now, log, account, profile, anchors, subject, served
+        )
 
     @cached_property
     def filters(self) -> Filters:
         # If the last item is unknown or withheld, no earlier one stands in for it.
         last = self.ids.get(self.query.items[-1]) if self.query.items else None
         anchor = last if len(self.anchors) and self.anchors[0] == last else None
-        return Filters(self.scene, self.ids, self.query, self.profile, anchor)
+        return Filters(self.scene, self.ids, self.query, self.account, self.profile, anchor)
 
     @cached_property
     def restrictions(self) -> dict[str, Matcher]:

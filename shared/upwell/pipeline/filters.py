@@ -34,10 +34,17 @@ class Filters:
     """Raises InvalidInputError for a mistake in any of them, or if together they are too large."""
 
     def __init__(
-        self, scene: Scene, ids: dict[str, int], query: Query, profile: bytes, anchor: int | None
+        self,
+        scene: Scene,
+        ids: dict[str, int],
+        query: Query,
+        account: str | None,
+        profile: bytes,
+        anchor: int | None,
     ) -> None:
         self._scene, self._fields = scene, scene.catalogue.fields
-        self._ids, self._query, self._profile, self._anchor = ids, query, profile, anchor
+        self._ids, self._query, self._anchor = ids, query, anchor
+        self._account, self._profile = account, profile
         self._allowance = Allowance()
         self.filter = self._matcher(query.filter, "filter") if query.filter else None
         self.bury = self._matcher(query.bury, "bury") if query.bury else None
@@ -128,7 +135,7 @@ class Filters:
 
     def _of_user(self, field: str, option: str) -> tuple[Value, ...]:
         if field == "user_id":
-            return values_of(self._query.user_id)
+            return values_of(self._account)
         if field in self._user or field in _USER_FIELDS:
             return values_of(self._user.get(field))
         # A refusal would tell a page which attributes the accounts have.

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 
 from upwell.arrays import Arrays
 from upwell.documents import merged
@@ -58,6 +59,7 @@ def fitted(
 def _declare(scene: Scene, data: TrainingData) -> None:
     """The fields that rules test. A date would tell the replay what is published later."""
     scene.make_room(data.item_count)
+    scene.item_ids = cache(lambda: {fields["item_id"]: item for item, fields in data.catalogue()})
     scene.catalogue.update(
         (item, merged(b"", [((0, 0), {n: fields[n] for n in _TESTED if n in fields})]))
         for item, fields in data.catalogue()
