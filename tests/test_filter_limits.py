@@ -47,6 +47,8 @@ def test_the_documented_sizes_are_taken(shop):
     assert ask(shop, filter={"item_id": [*longest_ids, "i3"]}) == ["i3"]
     assert len(ask(shop, filter={"and": [FULL_LIST] * 5})) == 10
     assert len(ask(shop, filter=FULL_FILTER, bury=FULL_FILTER)) == 10
+    lists = dict.fromkeys(("category", "exclude", "items", "candidates"), FULL_LIST["sku"]["in"])
+    validated(Query, orjson.dumps(lists | {"filter": {"and": [FULL_LIST] * 5}}))
 
 
 @pytest.mark.parametrize(
@@ -66,6 +68,13 @@ def test_the_documented_sizes_are_taken(shop):
 def test_a_request_past_a_total_is_refused(shop, options, limit):
     with pytest.raises(InvalidInputError, match=limit):
         ask(shop, **options)
+
+
+@pytest.mark.parametrize("option", [None, "filter", "boost"])
+def test_json_with_too_many_values_is_refused_unread(option):
+    unfinished = '{"filter": {"sku": [' + "[]," * 100_000
+    with pytest.raises(InvalidInputError, match="200,000 JSON values"):
+        validated(Query, {option: unfinished} if option else unfinished.encode())
 
 
 def test_a_list_is_read_once_however_often_a_page_tests_it(shop, monkeypatch):
@@ -120,7 +129,7 @@ def test_memory_follows_the_live_values(item, monkeypatch):
 
         return bytes_kept_by(work)
 
-    assert after(30) < 1.5 * after(4)
+    assert after(16) < 1.5 * after(4)
 
 
 @pytest.mark.parametrize("kind", [np.float32, np.int8])

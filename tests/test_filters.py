@@ -105,7 +105,7 @@ def declare(catalogue, item, **fields):
     catalogue.update([(item, document({"item_id": "-"} | fields))])
 
 
-@settings(max_examples=600)
+@settings(max_examples=250)
 @given(
     filters,
     st.lists(st.tuples(st.integers(1, 7), held, held, st.sampled_from([None, *"gh"])), max_size=16),

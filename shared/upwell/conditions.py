@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from pydantic_core import from_json
-
+from upwell.bounded_json import decoded
 from upwell.comparing import Value, values_of
 from upwell.errors import InvalidInputError
 
@@ -123,7 +122,7 @@ def parsed(source: Any) -> Condition:
 
 
 def _parsed_text(text: str) -> Condition:
-    if not isinstance(source := from_json(text, cache_strings=False), dict):
+    if not isinstance(source := decoded(text), dict):
         raise ValueError("a filter is a JSON object")
     return parsed(source)
 

@@ -12,9 +12,10 @@ from pydantic import (
     ValidationError,
     WithJsonSchema,
 )
-from pydantic_core import from_json
 
+from upwell.bounded_json import check_size, decoded
 from upwell.conditions import Condition, Group, Test, all_of, parsed
+from upwell.errors import InvalidInputError
 from upwell.messages import Id, OptionalId, Scalar, first_problem
 
 MAX_LIST_LENGTH = 1000
@@ -40,7 +41,7 @@ def _split(value: object) -> object:
 
 def _decoded(value: object) -> object:
     """A URL carries a structured option as JSON text."""
-    return from_json(value) if isinstance(value, str) else value
+    return decoded(value) if isinstance(value, str) else value
 
 
 def _seconds(value: object) -> object:
@@ -183,7 +184,11 @@ def validated(model: type[Model], values: dict[str, Any] | bytes) -> Model:
     validator = model.__pydantic_validator__
     check = validator.validate_json if isinstance(values, bytes) else validator.validate_python
     try:
+        if isinstance(values, bytes):
+            check_size(values)
         found: Model = check(values)  # type: ignore[arg-type]
     except ValidationError as error:
         raise first_problem(error) from None
+    except ValueError as error:
+        raise InvalidInputError("", str(error)) from None
     return found
