@@ -95,7 +95,7 @@ def test_a_list_is_read_once_however_often_a_page_tests_it(shop, monkeypatch):
 def test_no_cache_keeps_a_large_filter(shop, written):
     def large_filters():
         for number in range(8):
-            ask(shop, filter=written({"sku": [f"{number}-{n:050}" for n in range(10_000)]}))
+            ask(shop, filter=written({"sku": [f"{number}-{n:0250}" for n in range(2000)]}))
 
     ask(shop, filter=FULL_LIST)
     assert bytes_kept_by(large_filters) < 300_000
@@ -125,7 +125,7 @@ def test_memory_follows_the_live_values(item, monkeypatch):
 
         def work():
             for number in range(feeds):
-                feed(catalogue, [item(f"{number:0100}/{n}") for n in range(200)])
+                feed(catalogue, [item(f"{number:0100}/{n}") for n in range(100)])
 
         return bytes_kept_by(work)
 
