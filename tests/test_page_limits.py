@@ -3,18 +3,24 @@
 import asyncio
 import contextlib
 import gzip
+import time
 from ipaddress import ip_network
 
 import httpx
 import pytest
 
+from tests.harness import event
 from tests.running import serving
 from tests.servers import free_port
 from upwell.connection import Connection
 from upwell.doctor.traffic import check_requests
 from upwell.errors import QuotaError
+from upwell.experiments import arm_of
+from upwell.messages import now_ms
 from upwell.metrics.prometheus import exposition
 from upwell.metrics.recording import Recorder
+from upwell.pipeline.recommender import recommend
+from upwell.queries import Query
 from upwell.settings import PRIVATE_NETWORKS, Settings
 from upwell.store.quotas import MAX_ITEMS, Allowance, Charge, Quotas
 from upwell.store.server import Server
@@ -199,6 +205,7 @@ def test_a_handler_learns_a_pages_address_and_its_refusal_becomes_429(app):
 
 def test_only_a_pages_first_lists_are_counted_and_all_are_served(app):
     options = {"read_keys": "r", "publishable_keys": "p", "deadline_seconds": 100}
+    options["experiments"] = {"x": {"variants": {"a": {}, "b": {}}}}
     with serving(app.settings, page_limits={"lists_per_day": 3}, **options) as api:
         for key, client, path in [
             *[("r", CLIENT, "users/v/recommendations"), ("p", CLIENT, "trending")] * 5,
@@ -210,6 +217,18 @@ def test_only_a_pages_first_lists_are_counted_and_all_are_served(app):
             assert api.get(f"/v1/{path}", headers=headers).status_code == 200
     totals = app.store.metrics.totals()
     assert (totals["page_lists:counted"], totals["page_lists:discounted"]) == (4, 6)
+    enrolled = [app.store.experiments.counts(arm_of("x", variant))[0] for variant in "ab"]
+    assert sum(enrolled) == 1 + 3 + 1
+
+
+def test_a_list_that_is_not_counted_uses_up_no_new_items_tries(app):
+    app.send([event(f"u{n}", f"old{n}") for n in range(20)])
+    time.sleep(0.002)
+    app.send([{"item_id": "new", "published_at": now_ms()}], "items")
+    for counted in (False, True):
+        (answer,) = recommend(app.mirror, [Query(explore=0.5).decided(counted=counted)])
+        assert "new" in [own["item_id"] for own in answer["items"]]
+        assert app.mirror.scene.newcomers.unsaved.total() == counted
 
 
 def test_a_pages_list_needs_no_redis(app):

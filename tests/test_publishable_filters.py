@@ -13,6 +13,7 @@ SCENARIOS = {
     "mistyped": {"bury": {"margin": "high"}},
     "capped": {"max_per": {"margins": 1}},
     "dated": {"filter": {"published_at": {"gt": {"$item": "supplier"}}}},
+    "internal": {"fields": ["price", "margin"]},
     "dearer": {"filter": {"margin": {"gt": {"$item": "margin"}}}},
 }
 CHEAPER = {"price": {"lt": {"$item": "price"}}}
@@ -47,6 +48,11 @@ def shop(make_app):
 def as_page(app, **options):
     (answer,) = recommend(app.mirror, [Query(**options).decided(visitors_only=True)])
     return answer if isinstance(answer, Exception) else answer["items"]
+
+
+def test_a_scenario_gives_a_page_only_its_publishable_fields(shop):
+    assert set(shop.ask(scenario="internal")["items"][0]) == {"item_id", "score", "price", "margin"}
+    assert set(as_page(shop, scenario="internal")[0]) == {"item_id", "score", "price"}
 
 
 @pytest.mark.parametrize(

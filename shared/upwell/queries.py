@@ -143,6 +143,7 @@ class Query(TrendingOptions):
     # What a route decides, and a caller cannot.
     usual_strategy: ClassVar[str | None] = None
     visitors_only: ClassVar[bool] = False
+    counted: ClassVar[bool] = True  # by experiments, and among new items' tries
 
     def decided(self, **decisions: Any) -> Self:
         self.__dict__.update(decisions)

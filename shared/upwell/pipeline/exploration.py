@@ -37,7 +37,8 @@ def worth_trying(ask: Ask, pool: Pool, share: float, listed: list[int]) -> list[
     chosen = items[
         best_draws(scene.popularity.own[items], tries, slots, np.random.default_rng(seed))
     ]
-    newcomers.unsaved.update(chosen.tolist())
+    if ask.query.counted:
+        newcomers.unsaved.update(chosen.tolist())
     return list(chosen.tolist())
 
 

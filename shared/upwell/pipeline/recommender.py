@@ -54,6 +54,7 @@ def _recommend(mirror: Mirror, queries: Sequence[Query]) -> list[Any]:
         for ask, answer in zip(asks, answers, strict=True)
         if isinstance(ask, Ask)
         and ask.assignment
+        and ask.query.counted
         and isinstance(answer, dict)
         and "items" in answer
     ]
@@ -118,10 +119,13 @@ def _reply(mirror: Mirror, page: Page, entries: list[Entry]) -> dict[str, Any]:
             shown["reasons"] = reasons
     if query.fields and not ask.scene.offline:
         documents = mirror.store.catalogue.read([entry.item for entry in entries])
+        wanted = query.fields
+        if query.visitors_only:  # a scenario may name any field, and a page any scenario
+            wanted = [name for name in wanted if name in ask.scene.settings.publishable_fields]
         for shown, document in zip(listed, documents, strict=True):
             fields = with_readable_times(current(document))
             fields = fields.get("attributes", {}) | fields
-            shown |= {n: fields[n] for n in query.fields if n in fields and n not in shown}
+            shown |= {n: fields[n] for n in wanted if n in fields and n not in shown}
     if query.candidates:
         for name in _strangers(ask)[: query.n - len(listed)]:
             listed.append(
