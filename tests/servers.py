@@ -109,8 +109,8 @@ class RedisServer(_Server):
 class SentinelServer(RedisServer):
     """The one sentinel of the service "main"."""
 
-    def __init__(self, folder, primary, password):
-        super().__init__(folder)
+    def __init__(self, folder, primary, password, *extra_args):
+        super().__init__(folder, *extra_args)
         (self.folder / "sentinel.conf").write_text(
             f"bind 127.0.0.1\nport {self.port}\nrequirepass sentinel-{password}\n"
             f"sentinel monitor main 127.0.0.1 {primary.port} 1\n"
@@ -120,24 +120,28 @@ class SentinelServer(RedisServer):
         )
 
     def _command(self):
-        return [self._program, "sentinel.conf", "--sentinel"]
+        return [self._program, "sentinel.conf", "--sentinel", *self._extra_args]
 
 
 @contextlib.contextmanager
-def redis_cluster(folder, program=None, size=3):
-    """Primaries that share the slots."""
+def redis_cluster(folder, program=None, size=3, certificate=None):
+    """Primaries that share the slots. With a certificate, they also have a `tls_port`."""
     with contextlib.ExitStack() as stack:
         nodes, clients = [], []
         for number in range(size):
-            bus_port = free_port()
+            bus_port, tls_port = free_port(), free_port()
             options = ("--cluster-enabled", "yes", "--cluster-port", bus_port)
+            if certificate:
+                options += (*tls_options(certificate, tls_port), "--tls-cluster", "yes")
             node = stack.enter_context(RedisServer(folder / str(number), *options, program=program))
+            node.tls_port = tls_port if certificate else None
             client = stack.enter_context(redis.Redis.from_url(node.url, protocol=2))
             slots = (16384 * number // size, 16384 * (number + 1) // size - 1)
             client.execute_command("CLUSTER", "ADDSLOTSRANGE", *slots)
             client.execute_command("CLUSTER", "SET-CONFIG-EPOCH", number + 1)
             for other in clients:
-                other.execute_command("CLUSTER", "MEET", "127.0.0.1", node.port, bus_port)
+                port = node.tls_port or node.port
+                other.execute_command("CLUSTER", "MEET", "127.0.0.1", port, bus_port)
             nodes.append(node)
             clients.append(client)
         deadline = time.monotonic() + START_SECONDS
@@ -147,13 +151,20 @@ def redis_cluster(folder, program=None, size=3):
         yield nodes
 
 
-def self_signed(folder, name):
-    """A file with a new key and its certificate for 127.0.0.1, which is its own authority."""
+def tls_options(certificate, port):
+    """For a Redis that takes TLS on this port, and asks for no client certificate."""
+    uses = ("cert", "key", "ca-cert")
+    files = [part for use in uses for part in (f"--tls-{use}-file", certificate)]
+    return ("--tls-port", port, *files, "--tls-auth-clients", "no")
+
+
+def self_signed(folder, name, subject="IP:127.0.0.1"):
+    """A file with a new key and its certificate, which is its own authority."""
     path, key = folder / f"{name}.pem", folder / f"{name}.key"
     _run(
         *(_program("openssl"), "req", "-x509", "-nodes", "-days", "2", "-subj", f"/CN={name}"),
         *("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1"),
-        *("-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", path),
+        *("-addext", f"subjectAltName={subject}", "-keyout", key, "-out", path),
     )
     path.write_text(key.read_text() + path.read_text())
     return path

@@ -2,18 +2,28 @@
 
 import contextlib
 import os
+import re
 import socket
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import orjson
 import pytest
 from redis.crc import key_slot
 
 from tests.harness import App, consuming, event, eventually, random_events
-from tests.servers import RedisServer, SentinelServer, free_port, redis_cluster, self_signed
+from tests.servers import (
+    RedisServer,
+    SentinelServer,
+    free_port,
+    redis_cluster,
+    self_signed,
+    tls_options,
+)
 from upwell.delivery import Delivery
+from upwell.doctor.configuration import check_eviction
 from upwell.errors import UnavailableError, UpwellError
 from upwell.settings import Settings
 from upwell.store.checks import check_server
@@ -171,6 +181,86 @@ def test_eviction_is_refused_where_config_is_disabled(tmp_path):
     options = ("--rename-command", "CONFIG", "", "--maxmemory-policy", "allkeys-lru")
     with RedisServer(tmp_path, *options) as redis:
         assert "allkeys-lru" in refusal(redis.url)
+
+
+@pytest.fixture
+def policy_hidden_from_info(monkeypatch):
+    info = Node.info
+
+    def hosted_info(node, section):
+        return {k: v for k, v in info(node, section).items() if k != "maxmemory_policy"}
+
+    monkeypatch.setattr(Node, "info", hosted_info)
+
+
+@pytest.mark.usefixtures("policy_hidden_from_info")
+def test_a_policy_hidden_from_info_is_found_through_config(tmp_path, caplog):
+    with RedisServer(tmp_path) as redis, opened(redis.url) as server:
+        check_server(server)
+        assert not caplog.records
+        server.call("CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
+        assert "allkeys-lru" in refusal(redis.url)
+
+
+@pytest.mark.usefixtures("policy_hidden_from_info")
+@pytest.mark.parametrize(
+    "hiding",
+    [("--rename-command", "CONFIG", ""), ("--user", "default", "on", "nopass", "~*", *ACL.split())],
+)
+def test_a_hidden_policy_is_doubted_and_refused_once_it_evicts(tmp_path, caplog, hiding):
+    evicting = ("--maxmemory-policy", "allkeys-lru", "--maxmemory", "3mb", "--appendonly", "no")
+    with RedisServer(tmp_path, *hiding, *evicting) as redis, opened(redis.url) as server:
+        check_server(server)
+        assert "hides its maxmemory-policy" in caplog.text
+        assert [finding.code for finding in check_eviction(server)] == ["eviction-unknown"]
+        for key in range(100):
+            server.call("SET", key, b"." * 50_000)
+        assert "has evicted" in refusal(redis.url)
+        assert next(check_eviction(server)).code == "eviction"
+
+
+def test_a_tls_cluster_that_announces_addresses_is_verified(tmp_path):
+    named = self_signed(tmp_path, "named", "DNS:localhost")
+    by_address = self_signed(tmp_path, "by-address")
+    misnamed = self_signed(tmp_path, "misnamed", "DNS:other.invalid")
+    untrusted = self_signed(tmp_path, "untrusted", "DNS:localhost")
+    trusted = tmp_path / "trusted.pem"
+    trusted.write_text("".join(each.read_text() for each in (named, by_address, misnamed)))
+    with redis_cluster(tmp_path, size=2, certificate=named) as (seed, other):
+        url = f"rediss://localhost:{seed.tls_port}?ssl_ca_certs={trusted}"
+
+        def present(certificate):
+            files = ("tls-cert-file", str(certificate), "tls-key-file", str(certificate))
+            with contextlib.closing(Node({"host": "127.0.0.1", "port": other.port})) as node:
+                node.run([("CONFIG", "SET", *files)])
+
+        for certificate in (named, by_address):
+            present(certificate)
+            with opened(url) as server:
+                keys = [server.key(shard, "k") for shard in range(16)]
+                server.run([("SET", key, key) for key in keys])
+                assert server.get_many(keys) == keys
+                assert set(server.info("server")) == {
+                    f"127.0.0.1:{node.tls_port}" for node in (seed, other)
+                }
+        for certificate, cause in ((misnamed, "mismatch"), (untrusted, "self.signed")):
+            present(certificate)
+            assert re.search(f"{other.tls_port} failed.*{cause}", refusal(url))
+
+
+def test_a_primary_that_a_sentinel_names_by_address_is_verified(tmp_path):
+    named = self_signed(tmp_path, "named", "DNS:localhost")
+    primary_port, sentinel_port = free_port(), free_port()
+    options = (*tls_options(named, primary_port), "--requirepass", SECRET)
+    with RedisServer(tmp_path / "primary", *options):
+        watched = SimpleNamespace(port=primary_port)
+        secured = (*tls_options(named, sentinel_port), "--tls-replication", "yes")
+        query = f"sentinel_password=sentinel-{SECRET}&ssl_ca_certs={named}"
+        with (
+            SentinelServer(tmp_path / "sentinel", watched, SECRET, *secured),
+            opened(f"rediss+sentinel://:{SECRET}@localhost:{sentinel_port}/main?{query}") as server,
+        ):
+            assert list(server.info("server")) == [f"127.0.0.1:{primary_port}"]
 
 
 def test_sentinel_failover_is_followed(tmp_path):

@@ -6,7 +6,7 @@ from upwell.doctor.findings import Finding, fault, warning
 from upwell.errors import UnavailableError, UpwellError
 from upwell.learning.agreement import agree
 from upwell.settings import Settings
-from upwell.store.checks import check_server
+from upwell.store.checks import SET_NOEVICTION, eviction_doubt
 from upwell.store.server import Server
 from upwell.store.watched import WatchedStore
 
@@ -39,10 +39,14 @@ def check_namespace(store: WatchedStore, settings: Settings) -> Iterator[Finding
 
 def check_eviction(server: Server) -> Iterator[Finding]:
     reports = server.info("memory")
-    try:
-        check_server(server)
-    except UpwellError as error:
-        yield fault("eviction", str(error), "No service will start until that is set.")
+    for node in server.primaries():
+        try:
+            if doubt := eviction_doubt(node):
+                yield warning("eviction-unknown", doubt, SET_NOEVICTION)
+        except UnavailableError:
+            raise
+        except UpwellError as error:
+            yield fault("eviction", str(error), "No service will start until that is set.")
     for address, memory in reports.items():
         used, limit = (int(memory.get(name, 0)) for name in ("used_memory", "maxmemory"))
         if limit and used > _NEARLY_FULL * limit:

@@ -29,7 +29,7 @@ _Queues = dict[int, list[int]]  # by slot, the indices of commands in their orde
 class Cluster:
     def __init__(self, seed: Node) -> None:
         self._seed = seed
-        self._nodes = Nodes(seed.options)
+        self._nodes = Nodes(seed.options, [seed.options.get("host", "localhost")])
         self._owners: list[Node | None] = []  # by slot; empty when it must be asked for again
 
     def run(self, commands: Sequence[Command]) -> list[Any]:

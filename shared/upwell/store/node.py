@@ -13,6 +13,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from upwell.errors import UnavailableError, UpwellError
+from upwell.store.certificates import DiscoveredConnection
 from upwell.tls import is_tls_refusal
 
 Command = tuple[Any, ...]  # of bytes, strings and numbers
@@ -95,14 +96,22 @@ class Node:
 
 
 class Nodes(dict[tuple[str, int], Node]):
-    """Servers that share their options, by host and port. Each is opened on first use."""
+    """Servers that share their options, by host and port. Each is opened on first use.
 
-    def __init__(self, options: Options) -> None:
+    With TLS, a node's certificate must name the node, or one of the hosts in `redis_url`.
+    """
+
+    def __init__(self, options: Options, url_hosts: Sequence[str]) -> None:
         self._options = options
+        self._url_hosts = url_hosts
 
     def __missing__(self, address: tuple[str, int]) -> Node:
         host, port = address
-        return self.setdefault(address, Node(self._options | {"host": host, "port": port}))
+        own: Options = {"host": host, "port": port}
+        if self._options.get("connection_class") is redis.SSLConnection:
+            names = list(dict.fromkeys([host, *self._url_hosts]))
+            own |= {"connection_class": DiscoveredConnection, "certificate_names": names}
+        return self.setdefault(address, Node(self._options | own))
 
     def close(self) -> None:
         for node in list(self.values()):

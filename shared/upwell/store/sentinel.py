@@ -14,7 +14,8 @@ class Sentinels:
     def __init__(self, location: Location) -> None:
         self._service = location.service
         self._sentinels = [Node(options) for options in location.sentinels]
-        self._nodes = Nodes(location.options)
+        hosts = [options.get("host", "localhost") for options in location.sentinels]
+        self._nodes = Nodes(location.options, hosts)
         self._primary: Node | None = None
 
     def run(self, commands: Sequence[Command]) -> list[Any]:
