@@ -24,9 +24,10 @@ RUN python -m venv --without-pip /opt/upwell \
 RUN python deploy/compile_kernels.py
 
 FROM base-$TARGETARCH
-RUN useradd --uid 10001 --create-home upwell
+# `docker run --user` starts in this folder too.
+RUN useradd --uid 10001 --create-home upwell && chmod 755 /home/upwell
 COPY --from=build /opt/upwell /opt/upwell
-# Numba ignores a cache that it cannot write to.
+# Any user may load these kernels, and this one may add to them.
 COPY --from=build --chown=10001:10001 /var/cache/upwell /var/cache/upwell
 USER 10001
 WORKDIR /home/upwell

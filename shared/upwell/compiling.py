@@ -1,12 +1,11 @@
 """Compiles a kernel on first use, and caches the machine code on disk."""
 
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from xxhash import xxh3_64_hexdigest
+
+from upwell.kernel_cache import kernel_cache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -24,14 +23,6 @@ def long_kernel(function: Function) -> Function:
 
 
 def _compiled(function: Function, *, nogil: bool) -> Function:
-    made = numba.njit(function, cache=True, fastmath=_VECTORISE, error_model="numpy", nogil=nogil)
-    # Numba watches only a kernel's own file, and would keep an old copy of what it calls.
-    made._cache._cache_file._source_stamp = _sources_stamp()
+    made = numba.njit(function, fastmath=_VECTORISE, error_model="numpy", nogil=nogil)
+    made._cache = kernel_cache(function)
     return cast(Function, made)
-
-
-@cache
-def _sources_stamp() -> str:
-    """Of the whole package, since a kernel may read a constant from any of it."""
-    files = sorted(Path(__file__).parent.rglob("*.py"))
-    return xxh3_64_hexdigest(b"".join(map(Path.read_bytes, files)))
