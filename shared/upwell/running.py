@@ -24,18 +24,11 @@ def release_freed_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def stop_on_signals(*, interrupt: bool = False) -> threading.Event:
-    """SIGINT and SIGTERM set the returned event and, with `interrupt`, exit cleanly at once."""
+def stop_on_signals() -> threading.Event:
+    """SIGINT and SIGTERM set the returned event."""
     stop = threading.Event()
-
-    def handle(*_: object) -> None:
-        first = not stop.is_set()
-        stop.set()
-        if interrupt and first:
-            raise SystemExit(0)
-
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, handle)
+        signal.signal(number, lambda *_: stop.set())
     return stop
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from upwell.exiting import exit_on_signals
 from upwell_services.cli.common import connection_flags, listening_flags
 
 
@@ -17,12 +18,10 @@ from upwell_services.cli.common import connection_flags, listening_flags
 @listening_flags
 def up_command(**flags: Any) -> None:
     """Run the consumer, the worker and serving together, on your data."""
-    from upwell.running import stop_on_signals
     from upwell.settings import load_settings
     from upwell_services.cli.stack import running_stack
 
-    stop_on_signals(interrupt=True)
-    with running_stack(load_settings(**flags)) as stack:
+    with exit_on_signals(), running_stack(load_settings(**flags)) as stack:
         stack.wait_until_ready()
         click.echo(
             f"Upwell is ready at {stack.url} (API pages: {stack.url}/docs). Ctrl-C stops it."
@@ -35,11 +34,10 @@ def up_command(**flags: Any) -> None:
 @listening_flags
 def demo_command(**flags: Any) -> None:
     """Run everything with a generated shop and live traffic, apart from your data."""
-    from upwell.running import stop_on_signals
     from upwell_services.cli.demo import run_demo
 
-    stop_on_signals(interrupt=True)
-    run_demo(flags)
+    with exit_on_signals():
+        run_demo(flags)
 
 
 @click.command("consumer")
@@ -74,13 +72,12 @@ def worker_command(once: bool, **flags: Any) -> None:
     """Refresh the models."""
     from upwell.listening import probes
     from upwell.log_format import start_logging
-    from upwell.running import stop_on_signals
     from upwell.settings import load_settings
 
     settings = load_settings(**flags)
     start_logging("worker")
     # A refresh may be left at any point, so a stop need not wait for one.
-    stop = threading.Event() if once else stop_on_signals(interrupt=True)
+    stop = threading.Event() if once else _exit_on_signals_from_now()
     from upwell.connection import connect_service
     from upwell_services.cli.session import session
     from upwell_services.worker.service import work, work_once
@@ -107,10 +104,9 @@ def serve_command(**flags: Any) -> None:
     """Serve lists and take writes over HTTP."""
     from upwell.listening import probes
     from upwell.log_format import start_logging
-    from upwell.running import stop_on_signals
     from upwell.settings import load_settings
 
-    stop, settings = stop_on_signals(interrupt=True), load_settings(**flags)
+    stop, settings = _exit_on_signals_from_now(), load_settings(**flags)
     start_logging("serving")
     if settings.processes > 1:
         from upwell_services.cli.stack import serve_with_several
@@ -131,3 +127,8 @@ def serve_command(**flags: Any) -> None:
         with probes(settings.host, settings.port, shared=settings.shared_dir is not None):
             connection = stack.enter_context(connect_service(settings, stop))
         serve(connection)
+
+
+def _exit_on_signals_from_now() -> threading.Event:
+    """Until the command ends."""
+    return click.get_current_context().with_resource(exit_on_signals())

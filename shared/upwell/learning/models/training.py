@@ -7,6 +7,7 @@ from functools import cache
 
 from upwell.arrays import Arrays
 from upwell.documents import merged
+from upwell.exiting import exit_if_signalled
 from upwell.learning.models.eventlog import Catalogue, EventLog
 from upwell.learning.models.tuning import learn_switch
 from upwell.learning.taste import Weighting
@@ -50,6 +51,7 @@ def fitted(
                     _declare(scene, data)
                 result = learn_switch(events, scene, data)
         except Exception as error:
+            exit_if_signalled()
             yield name, error
         if result is not None:
             log.info("Fitted %s in %.1f s", name, time.monotonic() - started)
