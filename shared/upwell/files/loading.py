@@ -148,6 +148,8 @@ class TableLoader:
                 "CREATE OR REPLACE TABLE source AS "
                 f"SELECT row_number() OVER () AS line, {', '.join(values)} FROM {file}"
             )
+        except duckdb.OutOfMemoryException:
+            raise  # no fault of the file's
         except duckdb.Error as error:
             cause = str(error).splitlines()[0].replace(str(copy), "it")
             raise UpwellError(f"cannot be read as Parquet ({cause})") from None

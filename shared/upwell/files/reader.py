@@ -13,7 +13,7 @@ from upwell.errors import InvalidInputError, UpwellError
 from upwell.files.follows import CREATE_PAIRS, GATHER_PAIRS
 from upwell.files.loading import TableLoader
 from upwell.files.options import ReadOptions
-from upwell.files.sql import scratch_database
+from upwell.files.sql import scratch_database, shortage
 from upwell.files.staging import CREATE_STAGED, Layout, stage
 from upwell.files.times import check_time_options
 from upwell.messages import Kind, MessageParser
@@ -49,7 +49,7 @@ class Reading:
 
     def __iter__(self) -> Iterator[Batch]:
         parse = self.parser.parse
-        with _disk_failures():
+        with _shortages_explained():
             rows = self._database.execute(
                 "SELECT encode(payload), problem, file, line FROM staged "
                 "ORDER BY moment NULLS LAST, file, line"
@@ -91,7 +91,7 @@ def read_files(
         def on_position(position: int) -> None:
             on_progress(bytes_before + position)
 
-        with _disk_failures():
+        with _shortages_explained():
             database.execute(CREATE_STAGED).execute(CREATE_PAIRS)
             for file, path in enumerate(paths):
                 try:
@@ -133,11 +133,9 @@ def _reason(error: InvalidInputError) -> str:
 
 
 @contextmanager
-def _disk_failures() -> Iterator[None]:
+def _shortages_explained() -> Iterator[None]:
     try:
         yield
     except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
-        raise UpwellError(
-            f"Ran out of room to sort the files ({str(error).splitlines()[0]}). "
-            "Point TMPDIR at a disk with space, or read fewer files at a time."
-        ) from None
+        folder = f"{tempfile.gettempdir()}, or point TMPDIR at a larger disk"
+        raise UpwellError(shortage(error, folder)) from None

@@ -6,6 +6,7 @@ from pathlib import Path
 import duckdb
 
 _MEMORY_LIMIT = "1GB"
+_MAX_THREADS = 4  # each holds buffers that cannot spill, and DuckDB would start one for each core
 
 
 def scratch_database(folder: Path) -> duckdb.DuckDBPyConnection:
@@ -18,7 +19,20 @@ def scratch_database(folder: Path) -> duckdb.DuckDBPyConnection:
         }
     )
     database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+    database.execute(f"SET threads = least(current_setting('threads'), {_MAX_THREADS})")
     return database
+
+
+def shortage(error: duckdb.Error, folder: str) -> str:
+    """What DuckDB ran out of, and what helps. `folder` says where it spills."""
+    said = str(error).splitlines()[0]
+    # It calls a full disk a lack of memory too.
+    if isinstance(error, duckdb.OutOfMemoryException) and "offload" not in said:
+        return (
+            f"Ran out of memory ({said}). Rows are converted in {_MEMORY_LIMIT}:"
+            " free that much, or leave out the widest columns."
+        )
+    return f"Ran out of disk space ({said}). Make room in {folder}."
 
 
 def literal(text: str) -> str:

@@ -14,7 +14,7 @@ import orjson
 from upwell.errors import UpwellError
 from upwell.fields import BOOLEAN_FIELDS, LIST_FIELDS, OBJECT_FIELDS, fields_of
 from upwell.files.formats import COMPRESSIONS, FORMATS, extensions, guarded
-from upwell.files.sql import literal, read_json_lines, scratch_database
+from upwell.files.sql import literal, read_json_lines, scratch_database, shortage
 from upwell.messages import TIME_FIELDS, Kind, Message
 
 _PARQUET_TYPES = {
@@ -59,6 +59,8 @@ def write_records(records: Iterable[Message], fields: Sequence[str], path: Path)
                 _as_parquet(draft, fields).replace(draft)
         except duckdb.IOException as error:
             raise UpwellError(f"Cannot write {path}: {error}") from None
+        except duckdb.OutOfMemoryException as error:
+            raise UpwellError(f"Cannot write {path}: {shortage(error, 'its folder')}") from None
     return count
 
 
