@@ -1,23 +1,44 @@
-"""Kafka as it is deployed: TLS, SASL and ACLs, and topics that lose what Redis needs."""
+"""Kafka as it is deployed: TLS, SASL and ACLs, and topics that refuse, lose or keep too much."""
 
+import base64
 import contextlib
 import logging
+import random
 import shutil
+import socket
 import threading
 import uuid
+from functools import partialmethod
 from types import SimpleNamespace
 
 import orjson
 import pytest
-from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
+from kafka.admin import (
+    ACL,
+    ACLOperation,
+    ACLPermissionType,
+    ConfigResource,
+    ConfigResourceType,
+    ResourcePattern,
+    ResourceType,
+)
 
 from tests.harness import eventually
 from tests.servers import KafkaBroker, free_port, self_signed
+from upwell.bus.base import Chunk, MessagesTooLargeError
 from upwell.bus.kafka import KafkaBus
+from upwell.bus.kafka_codecs import MAX_BATCH_BYTES
+from upwell.doctor.kafka import WatchedTopics
 from upwell.errors import UnavailableError, UpwellError
+from upwell.learning.live.decoding import dead_letter
+from upwell.messages import now_ms
 from upwell.settings import Settings
 
 SECRET = "s3cret-word"
+DAY_MS = 86_400_000
+AS_IN_0_1 = {"cleanup.policy": "delete", "message.timestamp.type": "LogAppendTime"}
+RETENTION_IN_0_1 = {"events": 7 * DAY_MS, "users": -1, "dead-letters": 30 * DAY_MS}
 
 
 @pytest.fixture(scope="module")
@@ -94,9 +115,85 @@ def own(broker):
         open_bus(broker.bootstrap, name, applied.copy) as bus,
         KafkaAdminClient(bootstrap_servers=broker.bootstrap) as admin,
     ):
+        settings = Settings(kafka_bootstrap_servers=[broker.bootstrap], namespace=name)
         yield SimpleNamespace(
-            bus=bus, admin=admin, applied=applied, name=name, topic=f"{name}.events"
+            settings=settings,
+            bus=bus,
+            admin=admin,
+            applied=applied,
+            name=name,
+            topic=f"{name}.events",
         )
+
+
+def create(own, name, settings, partitions=1):
+    topic, configs = f"{own.name}.{name}", {key: str(value) for key, value in settings.items()}
+    own.admin.create_topics({topic: {"num_partitions": partitions, "configs": configs}})
+    own.admin.wait_for_topics([topic])
+
+
+def create_as_in_0_1(own, **more_on_users):
+    for name, retention in RETENTION_IN_0_1.items():
+        more = more_on_users if name == "users" else {}
+        create(own, name, AS_IN_0_1 | {"retention.ms": retention} | more)
+
+
+def longest_stay(own, name):
+    resource = ConfigResource(ConfigResourceType.TOPIC, f"{own.name}.{name}")
+    settings = own.admin.describe_configs([resource], config_filter="all")["topic"][resource.name]
+    retention, rolling = (int(settings[key]["value"]) for key in ("retention.ms", "segment.ms"))
+    return float("inf") if retention < 0 else retention + rolling
+
+
+def as_guest(own, broker, *operations):
+    """The settings of an account that may do only this to the test's topics and group."""
+    resources = [
+        (ResourceType.TOPIC, f"{own.name}.{name}") for name in ("items", *RETENTION_IN_0_1)
+    ]
+    resources.append((ResourceType.GROUP, f"{own.name}.consumer"))
+    own.admin.create_acls(
+        [
+            ACL(
+                "User:guest", "*", ACLOperation[name], ACLPermissionType.ALLOW, ResourcePattern(*at)
+            )
+            for name in operations
+            for at in resources
+        ]
+    )
+    login = {"sasl_mechanism": "PLAIN", "username": "guest", "password": SECRET}
+    login |= {"ca_file": broker.certificate, "cert_file": broker.certificate}
+    settings = Settings(kafka_bootstrap_servers=[broker.secured], namespace=own.name, kafka=login)
+
+    def is_granted():
+        with (
+            contextlib.suppress(UpwellError),
+            contextlib.closing(WatchedTopics(settings)) as topics,
+        ):
+            return topics.layout()
+
+    eventually(is_granted)
+    return settings
+
+
+def findings(settings):
+    """The doctor's, as (code, topic)."""
+    found = set()
+    with (
+        contextlib.closing(WatchedTopics(settings)) as topics,
+        contextlib.suppress(PermissionError),
+    ):
+        for finding in topics.check_configuration():
+            found.add((finding.code, finding.problem.split()[0].rpartition(".")[2]))
+    return found
+
+
+def noise(size, seed=0):
+    return random.Random(seed).randbytes(size)
+
+
+def letter_for(payload, offset=0):
+    chunk = Chunk("events", "events:id:3", offset, offset + 1, [offset], [1], [b"key"], [payload])
+    return dead_letter(chunk, 0, "it is bad")
 
 
 def test_tls_and_sasl(broker, tmp_path, caplog):
@@ -183,8 +280,7 @@ def test_messages_at_offsets_that_kafka_lost_become_dead_letters(own):
 
 @pytest.mark.parametrize("count", [1, 50])  # a long batch is unpacked another way
 def test_a_chunk_says_whether_producers_set_its_times(own, count):
-    configs = {"message.timestamp.type": "CreateTime"}
-    own.admin.create_topics({f"{own.name}.users": {"num_partitions": 1, "configs": configs}})
+    create(own, "users", {"message.timestamp.type": "CreateTime"})
     for kind in ("items", "users"):
         publish(own.bus, *[b"a"] * count, kind=kind)
     dated = {}
@@ -216,6 +312,181 @@ def test_a_replay_reads_items_and_users_first(own, broker):
         assert take(10).index(b"event") == 9
     assert not any(own.bus.backlog(own.applied).values())
     assert sum(own.bus.backlog({}).values()) == 11
+
+
+def test_a_compacted_topic_takes_letters_under_keys_of_their_own(own, broker):
+    create(own, "dead-letters", {"cleanup.policy": "compact"})
+    own.bus.bury(letters := [letter_for(b"bad", offset) for offset in range(3)])
+    assert list(own.bus.dead_letters()) == letters
+    options = {"auto_offset_reset": "earliest", "bootstrap_servers": broker.bootstrap}
+    with contextlib.closing(KafkaConsumer(f"{own.name}.dead-letters", **options)) as consumer:
+        assert len({next(consumer).key for _ in letters}) == 3
+
+
+def test_a_letter_is_cut_to_fit_its_topic(own):
+    create(own, "dead-letters", {"max.message.bytes": 2000})
+    payloads = [b"short", noise(100_000), noise(50_000).hex().encode()]
+    own.bus.bury([letter_for(payload, offset) for offset, payload in enumerate(payloads)])
+    short, binary, text = sorted(losses(own.bus), key=lambda letter: letter["offset"])
+    assert "truncated" not in short
+    for letter, kept, whole in (
+        (binary, base64.b64decode(binary["message_base64"]), payloads[1]),
+        (text, text["message"].encode(), payloads[2]),
+    ):
+        assert (letter["truncated"], letter["reason"]) == (True, "it is bad")
+        assert len(kept) > 100
+        assert whole.startswith(kept)
+
+
+def test_a_letter_that_can_never_be_written_is_logged_by_its_place(own, broker, caplog):
+    create(own, "dead-letters", {"max.message.bytes": 100})
+    own.bus.bury([letter_for(b"private", 41)])
+    assert f"{own.name}.dead-letters. Raise its max.message.bytes" in caplog.text
+    assert "kind=events partition=3 offset=41" in caplog.text
+    with contextlib.closing(KafkaBus(as_guest(own, broker, "READ"))) as bus:
+        bus.bury([letter_for(b"private", 42)])
+    assert "ACLs that docs/production.md lists. No dead letter was kept" in caplog.text
+    assert "offset=42" in caplog.text
+    assert "private" not in caplog.text
+
+
+@pytest.mark.parametrize(("kind", "partitions"), [("events", 1), ("items", 3)])
+def test_batches_are_split_in_order_around_what_can_never_fit(own, kind, partitions):
+    create(own, kind, {"max.message.bytes": 10_000}, partitions)
+    messages = [(b"%d" % (n % 7), b"%d %03d " % (n % 7, n) + noise(300, n)) for n in range(300)]
+    sent = [*messages[:100], (b"a", noise(20_000)), *messages[100:], (b"b", noise(2 << 20))]
+    advice = rf"{own.name}\.{kind}\. Raise its max\.message\.bytes"
+    with pytest.raises(MessagesTooLargeError, match=advice) as caught:
+        own.bus.publish(kind, sent)
+    assert caught.value.refused == [100, 301]
+    assert sum(caught.value.offsets.values()) == 300
+    with reading(own.bus, own.applied) as take:
+        by_key = sorted(take(300), key=lambda payload: payload[0])
+    assert by_key == sorted(payload for _, payload in messages)
+    assert findings(own.settings) >= {("topic-message-size", kind)}
+
+
+def test_a_refused_time_names_the_topic_and_the_setting(own, monkeypatch):
+    create(own, "events", {"message.timestamp.after.max.ms": 1000})
+    own.bus.create_topics()
+    fast_clock = partialmethod(KafkaProducer.send, timestamp_ms=now_ms() + DAY_MS)
+    monkeypatch.setattr(KafkaProducer, "send", fast_clock)
+    with pytest.raises(UpwellError, match=rf"{own.topic}.*message\.timestamp\.type") as caught:
+        publish(own.bus, b"a", b"b")
+    assert caught.type is UpwellError
+
+
+def test_silent_bootstrap_brokers_are_passed_over(own, broker):
+    own.bus.create_topics()
+    with contextlib.ExitStack() as stack:
+        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(5)]
+        ports = [free_port(), *(listener.getsockname()[1] for listener in listeners)]
+        others = [f"127.0.0.1:{port}" for port in ports]
+        settings = Settings(kafka_bootstrap_servers=[*others, broker.bootstrap], namespace=own.name)
+        for _ in range(2):
+            publish(stack.enter_context(contextlib.closing(KafkaBus(settings))), b"a")
+        settings = as_guest(own, broker, "DESCRIBE")
+        settings.kafka_bootstrap_servers.extend(others)
+        wrong = settings.kafka.model_copy(update={"username": "nobody"})
+        with (
+            contextlib.closing(KafkaBus(settings.model_copy(update={"kafka": wrong}))) as bus,
+            pytest.raises(UpwellError, match="username and password"),
+        ):
+            eventually(lambda: published(bus, b"b"), 60)
+
+
+def send_as_batches(broker, topic, payloads, partition=0):
+    options = {"compression_type": "zstd", "max_request_size": 2 * MAX_BATCH_BYTES}
+    with contextlib.closing(KafkaProducer(bootstrap_servers=broker.bootstrap, **options)) as client:
+        for payload in payloads:
+            client.send(topic, payload, partition=partition).get(60)
+
+
+def test_a_batch_that_inflates_too_far_is_reported_and_passed(own, broker):
+    own.bus.create_topics()
+    send_as_batches(broker, f"{own.name}.dead-letters", [bytes(MAX_BATCH_BYTES)])
+    assert losses(own.bus) == []
+    send_as_batches(broker, own.topic, [b"a", bytes(MAX_BATCH_BYTES), b"b"])
+    with reading(own.bus, own.applied) as take:
+        assert take(2) == [b"a", b"b"]
+    (loss,) = losses(own.bus)
+    assert (loss["offset"], loss["missing_until"]) == (1, 2)
+    assert "inflates to over 32 MiB" in loss["reason"]
+
+
+def test_a_poll_inflates_a_bounded_amount_over_all_partitions(own, broker, monkeypatch):
+    monkeypatch.setattr("upwell.bus.kafka_unpacking.POLL_BYTES", 250_000)
+    create(own, "events", {}, partitions=3)
+    for partition in range(3):
+        send_as_batches(broker, own.topic, [bytes(100_000)] * 8, partition)
+    counts, offsets = [], {}
+    with contextlib.closing(own.bus.reader(lambda sources: dict.fromkeys(sources, 0))) as reader:
+
+        def poll():
+            with contextlib.suppress(UnavailableError):
+                chunks = reader.poll(0.05)
+                counts.append(sum(len(chunk.offsets) for chunk in chunks))
+                for chunk in chunks:
+                    offsets.setdefault(chunk.source, []).extend(chunk.offsets)
+            return sum(counts) >= 24
+
+        eventually(poll, 60)
+    assert max(counts) == 3
+    assert list(offsets.values()) == [list(range(8))] * 3
+
+
+def test_new_topics_forget_erased_users_within_30_days(own):
+    own.bus.create_topics()
+    assert all(longest_stay(own, name) < 30 * DAY_MS for name in RETENTION_IN_0_1)
+    assert longest_stay(own, "events") < longest_stay(own, "users") < longest_stay(own, "items")
+    assert findings(own.settings) == set()
+
+
+def test_topics_from_0_1_get_a_limit_once_their_users_are_applied(own):
+    create_as_in_0_1(own)
+    publish(own.bus, b"profile", kind="users")
+    assert findings(own.settings) == {("topic-keeps-erased", n) for n in ("users", "dead-letters")}
+    read = {}
+    with reading(own.bus, read) as take:
+        take(1, lambda: longest_stay(own, "dead-letters") < 30 * DAY_MS)
+        assert longest_stay(own, "users") == float("inf")
+        publish(own.bus, b"too new to wait for", kind="users")
+        own.applied.update(read)
+        take(0, lambda: longest_stay(own, "users") < 30 * DAY_MS)
+    assert findings(own.settings) == set()
+
+
+@pytest.mark.parametrize("choice", [{"retention.ms": 90 * DAY_MS}, {"retention.bytes": 1 << 40}])
+def test_an_operators_users_topic_is_left_alone_and_named(own, choice):
+    create_as_in_0_1(own, **choice)
+    with reading(own.bus, own.applied) as take:
+        take(0, lambda: longest_stay(own, "dead-letters") < 30 * DAY_MS)
+    assert longest_stay(own, "users") > 90 * DAY_MS
+    assert findings(own.settings) == {("topic-keeps-erased", "users")}
+
+
+def test_a_consumer_that_may_not_alter_a_topic_says_so_and_reads_on(own, broker, caplog):
+    create_as_in_0_1(own)
+    publish(own.bus, b"a")
+    guest = as_guest(own, broker, "DESCRIBE_CONFIGS", "READ")
+    with contextlib.closing(KafkaBus(guest)) as bus, reading(bus, {}) as take:
+        assert take(1, lambda: f"leaves {own.name}.users, set retention" in caplog.text) == [b"a"]
+    assert longest_stay(own, "users") == float("inf")
+
+
+def test_the_doctor_finds_old_messages_where_it_may_not_read_the_settings(own, broker):
+    create(own, "users", {"retention.ms": -1})
+    publish(own.bus, b"recent")
+    with contextlib.closing(KafkaProducer(bootstrap_servers=broker.bootstrap)) as producer:
+        producer.send(f"{own.name}.users", b"old", timestamp_ms=now_ms() - 31 * DAY_MS).get(60)
+    assert findings(as_guest(own, broker, "DESCRIBE")) == {("topic-keeps-erased", "users")}
+
+
+def test_the_doctor_finds_topics_that_lose_events_or_erasures(own):
+    create(own, "events", {"cleanup.policy": "compact,delete", "retention.ms": 7 * DAY_MS})
+    create(own, "users", {"retention.ms": DAY_MS})
+    own.bus.create_topics()
+    assert findings(own.settings) == {("topic-compacted", "events"), ("topic-retention", "users")}
 
 
 def test_writes_are_refused_while_the_broker_is_gone_and_all_recovers(own, broker):

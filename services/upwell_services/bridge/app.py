@@ -13,14 +13,17 @@ from faust.app.base import BootStrategy
 from faust.transport.drivers import aiokafka as driver
 
 from upwell.bus.kafka_clients import Clients
+from upwell.bus.kafka_unpacking import Allowance
 from upwell.mapping.mapper import Received
 from upwell.settings import Settings
+from upwell_services.bridge.unpacking import unpack_within
 
 log = logging.getLogger(__name__)
 log.setLevel(logging.WARNING)  # Faust narrates its subclasses' every step under this name
 
 BATCH_MESSAGES = 2_000
 _SESSION_SECONDS = 10
+_PAUSE_SECONDS = 0.05
 _SHARED_OPTIONS = ("bootstrap_servers", "client_id", "security_", "ssl_", "sasl_")
 
 
@@ -43,6 +46,14 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
             heartbeat_interval_ms=1000,
             metadata_max_age_ms=10_000,  # how soon a new topic or partition is noticed
         )
+
+    async def _fetch_records(self, *arguments: Any, **options: Any) -> Any:
+        """Faust's buffers count messages, so their bytes are bounded here."""
+        app: Any = self.app
+        if app.allowance.is_spent:
+            await asyncio.sleep(_PAUSE_SECONDS)
+            return {}
+        return await super()._fetch_records(*arguments, **options)
 
     async def on_thread_stop(self) -> None:
         # With the brokers down, aiokafka lets the cancellation of its own fetch escape.
@@ -95,6 +106,8 @@ class BridgeApp(faust.App):
         options = Clients(settings).options.items()
         self.client_options = {k: v for k, v in options if v and k.startswith(_SHARED_OPTIONS)}
         self.inbox: asyncio.Queue[Received] = asyncio.Queue(BATCH_MESSAGES)
+        self.allowance = Allowance()  # whoever empties the inbox renews it
+        unpack_within(self.allowance)
 
         async def receive(stream: Any) -> None:
             async for event in stream.events():

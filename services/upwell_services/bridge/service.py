@@ -8,15 +8,18 @@ from functools import partial
 
 from kafka import KafkaAdminClient
 
-from upwell.bus.kafka_clients import Clients, reported
+from upwell.bus.base import MessagesTooLargeError
+from upwell.bus.kafka_clients import Clients
+from upwell.bus.kafka_errors import reported
 from upwell.connection import Connection
 from upwell.errors import UpwellError
 from upwell.mapping.forwarding import forward, metrics
-from upwell.mapping.mapper import Mapper, Received
+from upwell.mapping.mapper import Mapper, Outcome, Received
 from upwell.metrics.recording import Recorder
 from upwell.running import patiently
 from upwell.settings import Settings
 from upwell_services.bridge.app import BridgeApp
+from upwell_services.bridge.unpacking import Unreadable
 
 log = logging.getLogger(__name__)
 
@@ -44,13 +47,26 @@ def bridge(connection: Connection, stop: threading.Event, ready: threading.Event
     recorder = Recorder(connection.store.metrics)
     mappers = {name: Mapper(mapping, settings) for name, mapping in settings.mappings.items()}
 
+    def send(name: str, outcome: Outcome) -> None:
+        patiently(partial(forward, name, outcome, connection.bus), stop)
+        recorder.count(metrics(name, outcome))
+
+    def map_and_send(name: str, batch: list[Received]) -> None:
+        """Halving finds a record that the bus will never take. Sending twice doubles nothing."""
+        try:
+            send(name, _mapped(mappers[name], batch))
+        except MessagesTooLargeError as error:
+            if len(batch) == 1:
+                send(name, Outcome(rejects=[(batch[0], str(error))]))
+            else:
+                map_and_send(name, batch[: len(batch) // 2])
+                map_and_send(name, batch[len(batch) // 2 :])
+
     def deliver(batch: list[Received]) -> bool:
         """False if a stop came while the bus was down."""
         with contextlib.suppress(SystemExit):
-            for name, mapper in mappers.items():
-                outcome = mapper.map(r for r in batch if r.topic in settings.mappings[name].topics)
-                patiently(partial(forward, name, outcome, connection.bus), stop)
-                recorder.count(metrics(name, outcome))
+            for name, mapping in settings.mappings.items():
+                map_and_send(name, [each for each in batch if each.topic in mapping.topics])
             return True
         return False
 
@@ -64,6 +80,7 @@ def bridge(connection: Connection, stop: threading.Event, ready: threading.Event
                     log.info("Reading %s", ", ".join(topics))
                     ready.set()
                 if not (batch := await _next_batch(app.inbox)):
+                    app.allowance.renew()
                     continue
                 if await asyncio.to_thread(deliver, batch):
                     with contextlib.suppress(TimeoutError):  # the next commit covers this one
@@ -75,6 +92,16 @@ def bridge(connection: Connection, stop: threading.Event, ready: threading.Event
 
     with connection.store.heartbeats.beating("bridge"), recorder.flushing():
         asyncio.run(run())
+
+
+def _mapped(mapper: Mapper, batch: list[Received]) -> Outcome:
+    outcome = mapper.map(each for each in batch if not isinstance(each.payload, Unreadable))
+    outcome.rejects += [
+        (each._replace(payload=None), each.payload.decode())
+        for each in batch
+        if isinstance(each.payload, Unreadable)
+    ]
+    return outcome
 
 
 def _check_kafka(settings: Settings, topics: list[str]) -> None:

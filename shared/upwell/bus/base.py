@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
+from upwell.errors import InvalidInputError
 from upwell.messages import Kind
 
 DEAD_LETTERS = "dead-letters"
@@ -41,6 +42,15 @@ class Chunk(NamedTuple):
             keys=self.keys[first:last],
             payloads=self.payloads[first:last],
         )
+
+
+class MessagesTooLargeError(InvalidInputError):
+    """The bus will never take some of the messages. It has taken all the others."""
+
+    def __init__(self, problem: str, refused: list[int], offsets: Offsets) -> None:
+        super().__init__("", problem)
+        self.refused = refused  # their places among the messages
+        self.offsets = offsets  # just past the others
 
 
 class Letters(NamedTuple):

@@ -1,94 +1,71 @@
-"""Unpacks the record batches that kafka-python fetches, into `Row`s.
+"""Reads the records of one of kafka-python's batches, within limits on its size."""
 
-Its own unpacking takes a quarter of a consumer's time, and stalls on a batch that it cannot decode
-without saying where that ends. It still checks, decompresses and skips aborted transactions.
-"""
-
-from collections.abc import Callable, Iterator
 from itertools import repeat
 from typing import Any
 
 import numpy as np
-from kafka.consumer.fetcher import Fetcher
-from kafka.record.default_records import DefaultRecord, DefaultRecordBatch
+from kafka.record.default_records import DefaultRecordBatch
 
 from upwell.arrays import Array, kernel
+from upwell.bus.kafka_codecs import inflated
 
 # Offset, time, key, payload, and whether the producer set the time.
 Row = tuple[int, int, bytes | None, bytes | None, bool]
 
+MAX_BATCH_RECORDS = 250_000  # a row takes some twenty times the memory of the shortest record
 _SHORTEST_RECORD = 7  # bytes
-_FEW = 8  # records; kafka-python unpacks so short a batch as quickly
+_FEW_RECORDS = 8  # kafka-python unpacks so short a batch as quickly
+_FEW_BYTES = 64 * 1024  # but it makes an object of each header
 
 
-def unpack_in_bulk(consumer: Any, note_loss: Callable[[Any, int, int, str], None]) -> None:
-    """The consumer's polls then return `Row`s. `note_loss` is told of each unreadable batch."""
-
-    class Records(Fetcher.PartitionRecords):  # type: ignore[misc]
-        next_fetch_offset: int
-
-        def _maybe_skip_record(self, row: Row) -> bool:
-            return bool(row[0] < self.fetch_offset)
-
-        def _unpack_records(self, partition: Any, records: Any, *rest: Any) -> Iterator[Row]:
-            batches = _Batches(records)
-            try:
-                for record in super()._unpack_records(partition, batches, *rest):
-                    for row in _rows_in(record):
-                        self.next_fetch_offset = row[0] + 1
-                        yield row
-            except MemoryError:
-                raise
-            except Exception as error:  # each codec has errors of its own
-                start = self.next_fetch_offset
-                self.next_fetch_offset = end = max(start + 1, batches.end_of_current())
-                note_loss(partition, start, end, f"Their record batch cannot be decoded: {error}")
-                self.drain()
-
-    consumer._fetcher.PartitionRecords = Records
-    _locate(np.frombuffer(b"", np.uint8), 0)  # compiled now, not while a session runs out
+def compile_kernels() -> None:
+    _locate(np.frombuffer(b"", np.uint8), 0)
 
 
-class _Batches:
-    def __init__(self, records: Any) -> None:
-        self._records = records
-        self._current: Any = None
-
-    def next_batch(self) -> Any:
-        self._current = None
-        self._current = self._records.next_batch()
-        # The old formats, and a transaction's marker, count no more than one record.
-        is_long = getattr(self._current, "records_count", 0) > _FEW
-        return _Whole(self._current) if is_long else self._current
-
-    def end_of_current(self) -> int:
-        return int(getattr(self._current, "next_offset", 0))
+def end_of(batch: Any) -> int:
+    """The offset after its last record. In the formats before 2, a batch has that record's."""
+    return int(batch.next_offset if batch.magic == 2 else batch.base_offset + 1)
 
 
-class _Whole:
-    """A batch that passes through kafka-python as one record, whose value is all its rows."""
+def inflate(batch: Any) -> int:
+    """Decompresses it in place, and returns its size. Its checksum cannot be checked after."""
+    if batch.magic == 2 and batch.records_count > MAX_BATCH_RECORDS:
+        raise ValueError(
+            f"it holds over {MAX_BATCH_RECORDS:,} records; lower its producer's batch.size"
+        )
+    if codec := batch.compression_type:
+        if batch.magic == 2:
+            batch._buffer, batch._pos = inflated(codec, bytes(batch._buffer[batch._pos :])), 0
+        else:
+            key_at = batch.KEY_OFFSET_V1 if batch.magic else batch.KEY_OFFSET_V0
+            batch._buffer = memoryview(inflated(codec, batch._read_key_value(key_at)[1]))
+    batch._decompressed = True
+    return len(batch._buffer)
 
-    def __init__(self, batch: Any) -> None:
-        self._batch = batch
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._batch, name)
-
-    def __iter__(self) -> Iterator[Any]:
-        rows = rows_of(self._batch)
-        yield DefaultRecord(0, rows[-1][0], 0, 0, None, rows, [])
+def is_plain(batch: Any) -> bool:
+    """Uncompressed and short, so that kafka-python unpacks it as cheaply."""
+    return not batch.compression_type and _is_short(batch)
 
 
-def _rows_in(record: Any) -> list[Row]:
-    if isinstance(record.value, list):
-        return record.value
+def _is_short(batch: Any) -> bool:
+    if batch.magic < 2:
+        return True
+    return bool(batch.records_count <= _FEW_RECORDS and len(batch._buffer) < _FEW_BYTES)
+
+
+def row_of(record: Any) -> Row:
     producer_dated = record.timestamp_type != DefaultRecordBatch.LOG_APPEND_TIME
-    return [(record.offset, record.timestamp or 0, record.key, record.value, producer_dated)]
+    return record.offset, record.timestamp or 0, record.key, record.value, producer_dated
 
 
 def rows_of(batch: Any) -> list[Row]:
-    batch._maybe_uncompress()
-    data = bytes(memoryview(batch._buffer)[batch._pos :])
+    """Of a batch that `inflate` has been given."""
+    return list(map(row_of, batch)) if _is_short(batch) else rows_in_bulk(batch)
+
+
+def rows_in_bulk(batch: Any) -> list[Row]:
+    data = bytes(batch._buffer[batch._pos :])
     times, offsets, *spans = _locate(np.frombuffer(data, np.uint8), batch.records_count)
     times += batch.first_timestamp
     producer_dated = batch.timestamp_type != batch.LOG_APPEND_TIME

@@ -1,4 +1,4 @@
-"""Opens kafka-python's clients, and says what their errors mean."""
+"""Opens kafka-python's clients."""
 
 import contextlib
 import logging
@@ -11,35 +11,18 @@ from typing import Any
 from kafka import errors
 from kafka.net.compat import KafkaNetClient
 
+from upwell.bus.kafka_bootstrap import bootstrap_from_first_to_answer
+from upwell.bus.kafka_errors import REFUSALS
 from upwell.errors import UnavailableError, UpwellError
 from upwell.settings import KafkaSettings, Settings
 from upwell.tls import is_tls_refusal
 
 TIMEOUT_MS = 5_000
 _HANG_UPS = 3
-_REFUSALS = (
-    errors.SaslAuthenticationFailedError,
-    errors.UnsupportedSaslMechanismError,
-    errors.IllegalSaslStateError,
-    errors.AuthorizationError,
-    errors.IncompatibleBrokerVersion,
-    errors.MessageSizeTooLargeError,
-)
 
 # At DEBUG, these log their settings and their requests, passwords and all.
 for _name in ("kafka.admin.client", "kafka.net.connection", "kafka.protocol.parser"):
     logging.getLogger(_name).addFilter(lambda record: record.levelno > logging.DEBUG)
-
-
-@contextlib.contextmanager
-def reported() -> Iterator[None]:
-    """UnavailableError if waiting may help, and a plain UpwellError if it cannot."""
-    try:
-        yield
-    except _REFUSALS as error:
-        raise UpwellError(f"Kafka refused: {error}") from error
-    except errors.KafkaError as error:
-        raise UnavailableError(f"Kafka: {error}") from error
 
 
 @contextlib.contextmanager
@@ -92,6 +75,7 @@ class _Start:
 
     def watched_network(self, **config: Any) -> Any:
         self.network = KafkaNetClient(**config)
+        bootstrap_from_first_to_answer(self.network._manager)
         connect = self.network._manager.get_connection
 
         def connect_unless_refused(*arguments: Any, **options: Any) -> Any:
@@ -118,7 +102,7 @@ class _Start:
             raise
 
     def _failed(self, error: Exception) -> None:
-        if isinstance(error, _REFUSALS):
+        if isinstance(error, REFUSALS):
             self._refusal = error
         for cause in (error, error.__context__, *error.args):
             if is_tls_refusal(cause):

@@ -12,10 +12,13 @@ from typing import Any
 from kafka import ConsumerRebalanceListener, KafkaConsumer, OffsetAndMetadata, errors
 
 from upwell.bus.base import Chunk, Offsets, Resume
-from upwell.bus.kafka_batches import Row, unpack_in_bulk
-from upwell.bus.kafka_clients import TIMEOUT_MS, Clients, reported
+from upwell.bus.kafka_batches import Row
+from upwell.bus.kafka_clients import TIMEOUT_MS, Clients
+from upwell.bus.kafka_errors import reported
 from upwell.bus.kafka_losses import Losses
 from upwell.bus.kafka_topics import Layout, Source, Topics, sources
+from upwell.bus.kafka_unpacking import unpack_in_bulk
+from upwell.bus.kafka_upgrade import RetentionUpgrade
 from upwell.messages import KINDS
 
 log = logging.getLogger(__name__)
@@ -28,11 +31,19 @@ _SESSION_SECONDS = 10
 class KafkaReader(ConsumerRebalanceListener):  # type: ignore[misc]
     """The store's offsets decide where reading resumes; Kafka's only tell how far it lags."""
 
-    def __init__(self, clients: Clients, topics: Topics, resume: Resume, losses: Losses) -> None:
+    def __init__(
+        self,
+        clients: Clients,
+        topics: Topics,
+        resume: Resume,
+        losses: Losses,
+        upgrade: RetentionUpgrade,
+    ) -> None:
         self._clients = clients
         self._topics = topics
         self._resume = resume
         self._losses = losses
+        self._upgrade = upgrade
         self._consumer: Any = None
         self._layout: Layout = {}
         self._sources: dict[str, Source] = {}
@@ -94,6 +105,8 @@ class KafkaReader(ConsumerRebalanceListener):  # type: ignore[misc]
             if offsets != self._committed and not self._must_seek.is_set():
                 done = self._consumer.commit_async(offsets)
                 done.add_callback(lambda _: setattr(self, "_committed", offsets))
+        with contextlib.suppress(errors.KafkaError):  # the next commit tries again
+            self._upgrade.advance(self._layout)
 
     def close(self) -> None:
         if self._consumer:

@@ -2,21 +2,31 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition, errors
+from kafka.admin import ConfigResource, ConfigResourceType
 
 from upwell.bus.base import DEAD_LETTERS, Letters, Offsets, source_name
-from upwell.bus.kafka_clients import TIMEOUT_MS, Clients, locked, reported
+from upwell.bus.kafka_batches import Row
+from upwell.bus.kafka_clients import TIMEOUT_MS, Clients, locked
+from upwell.bus.kafka_errors import reported
+from upwell.bus.kafka_retention import topic_settings
+from upwell.bus.kafka_unpacking import unpack_in_bulk
 from upwell.errors import UnavailableError, UpwellError
 from upwell.messages import KINDS, Kind
 from upwell.settings import Settings
 
-_DAY_MS = 86_400_000
-# Items and users are never compacted, which would drop partial updates, and they outlive events.
-_RETENTION_MS = {"events": 7 * _DAY_MS, "items": -1, "users": -1, DEAD_LETTERS: 30 * _DAY_MS}
 _EARLIEST, _LATEST = -2, -1
+_POLL_MS = 100
+_CREATION_REFUSALS = (
+    errors.AuthorizationError,
+    errors.PolicyViolationError,
+    errors.InvalidConfigurationError,
+    errors.InvalidPartitionsError,
+)
 
 
 class Topic(NamedTuple):
@@ -54,7 +64,7 @@ class Topics:
 
     def __init__(self, settings: Settings, clients: Clients) -> None:
         self.group = f"{settings.namespace}.consumer"
-        self._names = {name: f"{settings.namespace}.{name}" for name in _RETENTION_MS}
+        self._names = {name: f"{settings.namespace}.{name}" for name in (*KINDS, DEAD_LETTERS)}
         self._event_partitions = settings.kafka_partitions
         self._clients = clients
         self._opened: Any = None
@@ -105,32 +115,48 @@ class Topics:
         """Everything on the dead-letter topic now, oldest first."""
         with reported():
             held = self.held(self.layout()[DEAD_LETTERS].all_partitions())
-            yield from (record.value for record in self._records(held))
+            yield from (letter for _, letter in self._letters(held))
 
     def last_letters(self, count: int) -> Letters:
         with reported():
             first = self.layout()[DEAD_LETTERS].all_partitions()[0]  # Upwell writes to no other
             held = self.held([first])[first]
-            last = [(each.timestamp, each.value) for each in self._records({first: held[-count:]})]
+            last = list(self._letters({first: held[-count:]}))
         return Letters(len(held), last[::-1])
+
+    def settings(self, name: str, *, inherited: bool) -> dict[str, str]:
+        """A topic's own, and if asked those from the brokers. Empty without DescribeConfigs."""
+        resource = ConfigResource(ConfigResourceType.TOPIC, self._names[name])
+        described = self._admin().describe_configs([resource], config_filter="all")
+        return {
+            setting: about["value"]
+            for setting, about in described["topic"][resource.name].items()
+            if inherited or about["config_source"] == "DYNAMIC_TOPIC_CONFIG"
+        }
+
+    def configure(self, name: str, settings: dict[str, str]) -> None:
+        """Changes these settings of a topic, and no others."""
+        resource = ConfigResource(ConfigResourceType.TOPIC, self._names[name], settings)
+        answers = self._admin().alter_configs([resource], raise_on_unknown=False, incremental=True)
+        if (answer := answers["topic"][resource.name]) != "OK":
+            raise UpwellError(f"Kafka refused to configure {resource.name}: {answer.rstrip('.')}")
 
     def close(self) -> None:
         admin, self._opened = self._opened, None
         if admin:
             admin.close()
 
-    def _records(self, wanted: dict[Any, range]) -> Iterator[Any]:
+    def _letters(self, wanted: dict[Any, range]) -> Iterator[tuple[int, bytes]]:
+        """Each with its time. Anyone may write to a topic, so the limits on a batch apply."""
         if not any(wanted.values()):
             return
         consumer = self._clients.open(KafkaConsumer, auto_offset_reset="earliest")
         with contextlib.closing(consumer):
+            unpack_in_bulk(consumer, lambda *_: None)
             for partition, offsets in wanted.items():
-                consumer.assign([partition])
-                consumer.seek(partition, offsets.start)
-                while consumer.position(partition, TIMEOUT_MS) < offsets.stop:
-                    if not (polled := consumer.poll(2 * TIMEOUT_MS)):
-                        raise UnavailableError(f"Kafka stopped sending {partition.topic}")
-                    yield from (each for each in polled[partition] if each.offset in offsets)
+                for offset, written_at, _, letter, _ in _rows(consumer, partition, offsets):
+                    if offset in offsets and letter is not None:
+                        yield written_at, letter
 
     def _describe(self) -> dict[str, Any]:
         described = self._admin().describe_topics(list(self._names.values()))
@@ -138,21 +164,17 @@ class Topics:
         return {name: by_name[topic] for name, topic in self._names.items()}
 
     def _create(self, name: str) -> None:
-        wanted = {
-            "num_partitions": self._event_partitions if name == "events" else 1,
-            "configs": {
-                "cleanup.policy": "delete",
-                "retention.ms": str(_RETENTION_MS[name]),
-                "message.timestamp.type": "LogAppendTime",
-            },
-        }
+        partitions = self._event_partitions if name == "events" else 1
+        settings = topic_settings(name)
+        wanted = {"num_partitions": partitions, "configs": settings}
         topic, admin = self._names[name], self._admin()
         try:
             admin.create_topics({topic: wanted}, timeout_ms=TIMEOUT_MS)
         except errors.TopicAlreadyExistsError:
             pass
-        except (errors.AuthorizationError, errors.PolicyViolationError) as error:
-            raise UpwellError(f"Create the Kafka topic {topic}: {error}") from error
+        except _CREATION_REFUSALS as error:
+            listed = ", ".join(map("=".join, settings.items()))
+            raise UpwellError(f"Create the Kafka topic {topic}, with {listed}: {error}") from error
         admin.wait_for_topics([topic])
 
     def _admin(self) -> Any:
@@ -161,3 +183,16 @@ class Topics:
                 KafkaAdminClient, request_timeout_ms=TIMEOUT_MS
             )
             return self._opened
+
+
+def _rows(consumer: Any, partition: Any, offsets: range) -> Iterator[Row]:
+    """An unreadable batch or a transaction's marker moves the position, and gives no row."""
+    consumer.assign([partition])
+    consumer.seek(partition, reached := offsets.start)
+    moved_at = time.monotonic()
+    while reached < offsets.stop:
+        yield from consumer.poll(_POLL_MS).get(partition, ())
+        if (position := consumer.position(partition, TIMEOUT_MS) or reached) > reached:
+            reached, moved_at = position, time.monotonic()
+        elif time.monotonic() - moved_at > 2 * TIMEOUT_MS / 1000:
+            raise UnavailableError(f"Kafka stopped sending {partition.topic}")
