@@ -34,6 +34,7 @@ from upwell.errors import UnavailableError, UpwellError
 from upwell.learning.live.decoding import dead_letter
 from upwell.messages import now_ms
 from upwell.settings import Settings
+from upwell_services.serving.writes import Writes
 
 SECRET = "s3cret-word"
 DAY_MS = 86_400_000
@@ -358,12 +359,20 @@ def test_batches_are_split_in_order_around_what_can_never_fit(own, kind, partiti
     advice = rf"{own.name}\.{kind}\. Raise its max\.message\.bytes"
     with pytest.raises(MessagesTooLargeError, match=advice) as caught:
         own.bus.publish(kind, sent)
-    assert caught.value.refused == [100, 301]
+    assert caught.value.refused == {sent[100], sent[301]}
     assert sum(caught.value.offsets.values()) == 300
     with reading(own.bus, own.applied) as take:
         by_key = sorted(take(300), key=lambda payload: payload[0])
     assert by_key == sorted(payload for _, payload in messages)
     assert findings(own.settings) >= {("topic-message-size", kind)}
+
+
+def test_a_message_that_cannot_fit_fails_only_its_own_request(own):
+    create(own, "items", {"max.message.bytes": 2000})
+    together = [("items", [(b"key", payload)]) for payload in (b"a", noise(5000), b"b")]
+    before, refused, after = Writes._publish(SimpleNamespace(_connection=own), together)
+    assert isinstance(refused, MessagesTooLargeError)
+    assert list(before.values()) == list(after.values()) == [2]
 
 
 def test_a_refused_time_names_the_topic_and_the_setting(own, monkeypatch):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pydantic_core import from_json, to_json
 
-from upwell.bus.base import Offsets
+from upwell.bus.base import MessagesTooLargeError, Offsets
 from upwell.connection import Connection
 from upwell.errors import (
     ForbiddenError,
@@ -124,7 +124,7 @@ class Writes:
                 results[kind] = self._connection.bus.publish(kind, messages)
             except UpwellError as error:
                 results[kind] = error
-        return [results[kind] for kind, _ in jobs]
+        return [_own_result(keyed, results[kind]) for kind, keyed in jobs]
 
     async def _applied_in_time(self, write: _Awaited) -> Receipt | None:
         started = time.monotonic()
@@ -147,6 +147,13 @@ class Writes:
         ]
         tallies = dict(zip(done, counts.take_tallies(done), strict=True))
         return [Receipt(**tallies[own]) if own in tallies else None for _, own in writes]
+
+
+def _own_result(keyed: Keyed, shared: Offsets | Exception) -> Offsets | Exception:
+    """A message too large for the bus fails its own request, and not those published with it."""
+    if isinstance(shared, MessagesTooLargeError) and shared.refused.isdisjoint(keyed):
+        return shared.offsets
+    return shared
 
 
 def _add_outcomes(accepted: Accepted, receipt: Receipt | None) -> None:

@@ -47,9 +47,9 @@ class Chunk(NamedTuple):
 class MessagesTooLargeError(InvalidInputError):
     """The bus will never take some of the messages. It has taken all the others."""
 
-    def __init__(self, problem: str, refused: list[int], offsets: Offsets) -> None:
+    def __init__(self, problem: str, refused: set[tuple[bytes, bytes]], offsets: Offsets) -> None:
         super().__init__("", problem)
-        self.refused = refused  # their places among the messages
+        self.refused = refused  # each as its key and payload
         self.offsets = offsets  # just past the others
 
 

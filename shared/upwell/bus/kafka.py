@@ -42,7 +42,7 @@ class KafkaBus:
         offsets = {source_name(kind, topic.id, number): end for number, end in ends.items()}
         if too_large:
             problem = f"{size_advice(topic.name)} Messages that fit were written."
-            raise MessagesTooLargeError(problem, too_large, offsets)
+            raise MessagesTooLargeError(problem, {messages[at] for at in too_large}, offsets)
         return offsets
 
     def bury(self, letters: Sequence[bytes]) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from kafka import errors
 
@@ -45,11 +46,13 @@ def reported(topic: str | None = None) -> Iterator[None]:
         raise UnavailableError(f"{subject}: {error}") from error
 
 
-def _kind_of(error: Exception) -> type:
-    """A producer that may write to no topic gets the broker's error only as text."""
+def _kind_of(error: Exception) -> Any:
+    """kafka-python gives some of the broker's errors only as text."""
+    if isinstance(error, errors.InvalidRecordError) and "Timestamp" in str(error):
+        return errors.InvalidTimestampError  # of more than one record
+    # As for a producer that may write to no topic.
     quoted = type(error) is errors.KafkaError and re.search(r"\[Error (\d+)\]", str(error))
-    kind: type = errors.for_code(int(quoted[1])) if quoted else type(error)
-    return kind
+    return errors.for_code(int(quoted[1])) if quoted else type(error)
 
 
 def size_advice(topic: str) -> str:
