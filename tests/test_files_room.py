@@ -6,7 +6,7 @@ import pytest
 from upwell.errors import UpwellError
 from upwell.files.options import ReadOptions
 from upwell.files.reader import read_files
-from upwell.files.sql import scratch_database
+from upwell.files.sql import scratch_database, shortage
 from upwell.settings import Settings
 
 
@@ -38,3 +38,8 @@ def test_a_shortage_is_named_for_what_it_is(memory, disk, advice, monkeypatch, t
         read_files("events", [path], ReadOptions(type="view"), Settings()),
     ):
         pass
+
+
+def test_memory_that_the_system_refused_is_asked_for():
+    error = duckdb.OutOfMemoryException("Failed to allocate block of 262144 bytes (bad allocation)")
+    assert shortage(error, "").endswith("Free 1GB on this machine.")

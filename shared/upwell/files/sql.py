@@ -27,12 +27,13 @@ def shortage(error: duckdb.Error, folder: str) -> str:
     """What DuckDB ran out of, and what helps. `folder` says where it spills."""
     said = str(error).splitlines()[0]
     # It calls a full disk a lack of memory too.
-    if isinstance(error, duckdb.OutOfMemoryException) and "offload" not in said:
-        return (
-            f"Ran out of memory ({said}). Rows are converted in {_MEMORY_LIMIT}:"
-            " free that much, or leave out the widest columns."
-        )
-    return f"Ran out of disk space ({said}). Make room in {folder}."
+    if not isinstance(error, duckdb.OutOfMemoryException) or "offload" in said:
+        return f"Ran out of disk space ({said}). Make room in {folder}."
+    if "used)" in said:  # its own limit, so a larger machine would not help
+        advice = f"Rows are converted in {_MEMORY_LIMIT}, so leave out the widest columns."
+    else:
+        advice = f"Free {_MEMORY_LIMIT} on this machine."
+    return f"Ran out of memory ({said}). {advice}"
 
 
 def literal(text: str) -> str:
