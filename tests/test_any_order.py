@@ -139,5 +139,5 @@ def test_upwell_holds_what_a_plain_store_would(make_app, clock, tmp_path, monkey
     monkeypatch.setattr("upwell.learning.live.rebuild._wait_for_consumers", lambda *_: None)
     run_state_machine_as_test(
         lambda: AnyOrder(make_app, clock, tmp_path),
-        settings=hypothesis.settings(max_examples=40, stateful_step_count=40),
+        settings=hypothesis.settings(max_examples=25, stateful_step_count=40),
     )

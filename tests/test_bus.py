@@ -11,6 +11,7 @@ from tests.running import service
 from upwell.connection import connect
 from upwell.delivery import Delivery
 from upwell.errors import UnavailableError
+from upwell.receipts import Receipt
 
 
 @contextlib.contextmanager
@@ -102,7 +103,8 @@ def test_moving_from_streams_to_kafka_skips_and_doubles_nothing(settings, kafka_
 def test_a_delivery_reports_its_own_duplicates(any_bus_settings):
     payloads = [orjson.dumps(event("u", f"i{n}"), option=orjson.OPT_INDENT_2) for n in range(2500)]
     with consuming(any_bus_settings) as connection:
-        for sent, expected in ((payloads[:100], (0, 0, 0)), ([*payloads, b"{}"], (100, 0, 1))):
+        again = Receipt(duplicates=100, rejected=1)
+        for sent, expected in ((payloads[:100], Receipt()), ([*payloads, b"{}"], again)):
             delivery = Delivery(connection, "events")
             delivery.send(sent)
             assert delivery.wait() == expected

@@ -85,7 +85,7 @@ def test_segments_identify_and_alias_merge_and_keep_contact_details_out():
     assert made(identify | {"type": "alias", "previousId": "old"}, "segment") == [
         merge | {"merge_from": "old"}
     ]
-    assert "merge_from" not in made(identify | {"anonymousId": "ann"}, "segment")[0]
+    assert made(identify | {"anonymousId": "ann"}, "segment")[0]["merge_from"] == "ann"
 
 
 def test_ga4s_measurement_protocol():

@@ -27,9 +27,9 @@ def without_identity_check():
 
     admit = admission.admit
 
-    def admit_as_distinct(store, arrivals, **options):
+    def admit_as_distinct(store, arrivals, *rest, **options):
         arrivals.records["identity"] = arrivals.records["position"]
-        return admit(store, arrivals, **options)
+        return admit(store, arrivals, *rest, **options)
 
     admission.admit = admit_as_distinct
 

@@ -51,7 +51,7 @@ class Writes:
         self._checker: Batcher[_Awaited, Receipt | None] = Batcher(self._receipts)
 
     async def accept(self, kind: Kind, body: bytes, *, wait: bool, page_client: str) -> Accepted:
-        """Publish all of a body, or none. `page_client` is empty unless the key is publishable."""
+        """Publish a body if all of it is valid. Only a publishable key has a `page_client`."""
         if len(body) <= _INLINE_BYTES:
             batch = self._validated(kind, body)
         else:

@@ -9,29 +9,28 @@ from upwell.pipeline.recommender import recommend
 from upwell.queries import Query
 from upwell.replies import Recommendations
 from upwell.store.store import Store
-from upwell.store.users import Owner
 
 BATCH = 100
 
 
-def audience(store: Store, *, visitors: bool) -> list[Owner]:
-    """The accounts that have a profile or an event, and with `visitors` those too."""
-    owners = {Owner(p["user_id"]) for p in map(current, store.profiles.scan()) if is_live(p)}
-    owners.update(store.logs.owners(is_visitor=False))
-    owners.update(store.logs.owners(is_visitor=True) if visitors else ())
-    return sorted(owners)
+def audience(store: Store, *, visitors: bool) -> list[str]:
+    """The accounts that have a profile or an event, and with `visitors` those too.
+
+    Each id comes once, so that nobody is mailed the list of a visitor who shares their id.
+    """
+    users = {p["user_id"] for p in map(current, store.profiles.scan()) if is_live(p)}
+    for is_visitor in (False, True) if visitors else (False,):
+        users.update(owner.id for owner in store.logs.owners(is_visitor=is_visitor))
+    return sorted(users)
 
 
 def lists_for(
-    mirror: Mirror, owners: Iterable[Owner], query: Query
+    mirror: Mirror, users: Iterable[str], query: Query
 ) -> Iterator[tuple[str, Recommendations]]:
-    """Each one's answer to `query`. A failure ends it: a mailing must not miss people silently."""
-    for batch in pages_of(owners, BATCH):
-        queries = [
-            query.model_copy(update={"anonymous_id" if is_visitor else "user_id": user})
-            for user, is_visitor in batch
-        ]
-        for owner, answer in zip(batch, recommend(mirror, queries), strict=True):
+    """Each user's answer to `query`. A failure ends it: a mailing must not miss people silently."""
+    for batch in pages_of(users, BATCH):
+        queries = [query.model_copy(update={"user_id": user}) for user in batch]
+        for user, answer in zip(batch, recommend(mirror, queries), strict=True):
             if isinstance(answer, Exception):
                 raise answer
-            yield owner.id, answer
+            yield user, answer
