@@ -7,8 +7,9 @@ import uuid
 
 import hypothesis
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
-from tests.harness import App
+from tests.harness import BROWSER_PATIENCE_MS, App
 from tests.servers import KafkaBroker, RedisServer
 from upwell.connection import connect
 from upwell.settings import Settings
@@ -54,6 +55,15 @@ def kafka_bootstrap(tmp_path_factory):
         pytest.skip("Java is missing, so no Kafka broker can run")
     with KafkaBroker(tmp_path_factory.mktemp("kafka")) as broker:
         yield broker.bootstrap
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium")):
+        pytest.skip("chromium is not on PATH")
+    expect.set_options(timeout=BROWSER_PATIENCE_MS)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
 
 
 @pytest.fixture

@@ -25,6 +25,7 @@ from upwell_services.consumer.service import consume
 START = 1_700_000_000_000
 MINUTE = 60_000
 DAY = 1440 * MINUTE
+BROWSER_PATIENCE_MS = 60_000
 
 
 def event(user, item, kind="view", minute=0, **more):

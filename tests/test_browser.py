@@ -1,15 +1,14 @@
 """The dashboard and the storefront, in Chromium, against real services."""
 
 import re
-import shutil
 import uuid
 from urllib.parse import urlencode
 
 import orjson
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.harness import consuming, eventually
+from tests.harness import BROWSER_PATIENCE_MS, consuming, eventually
 from tests.running import serving
 from upwell.metrics import prometheus
 from upwell.settings import Settings
@@ -23,16 +22,6 @@ GROUPS = {
 }
 READ, WRITE = {"Authorization": "Bearer reader"}, {"Authorization": "Bearer writer"}
 PHONE = {"width": 360, "height": 740}
-PATIENCE_MS = 60_000
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (program := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
-    expect.set_options(timeout=PATIENCE_MS)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +66,7 @@ def shop(redis_url):
 def visit(browser):
     """Opens a page at a phone's width. The test fails if it errs, or calls another origin."""
     context = browser.new_context(viewport=PHONE, reduced_motion="reduce")
-    context.set_default_timeout(PATIENCE_MS)
+    context.set_default_timeout(BROWSER_PATIENCE_MS)
     page, faults = context.new_page(), []
 
     def visit(client, path, *, keys=True, allowed=None):

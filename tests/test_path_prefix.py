@@ -1,21 +1,19 @@
 """The pages in Chromium, behind a proxy that serves Upwell under a path and says nothing of it."""
 
-import shutil
 import threading
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.harness import consuming, visit
+from tests.harness import BROWSER_PATIENCE_MS, consuming, visit
 from tests.running import serving
 from upwell.settings import Settings
 from upwell_services.serving.demo import DEMO_SCENARIO
 
 PREFIX = "/tools/upwell"
-PATIENCE_MS = 60_000
 
 
 @pytest.fixture(scope="module")
@@ -60,19 +58,10 @@ def site(api):
     assert not strays
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not (program := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
-    expect.set_options(timeout=PATIENCE_MS)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
-
-
 @pytest.fixture
 def page(browser, site):
     with browser.new_context() as context:
-        context.set_default_timeout(PATIENCE_MS)
+        context.set_default_timeout(BROWSER_PATIENCE_MS)
         yield context.new_page()
 
 
