@@ -24,7 +24,7 @@ class Person:
     erased_at: int = 0
     erased_events: set = field(default_factory=set)
     account: str | None = None  # of a visitor
-    registered: bool = False  # an account that has had a profile, or was erased
+    registered: bool = False  # an account that has a profile, even an empty one
     profile: dict = field(default_factory=dict)  # each attribute's time and value
 
     def refuses(self, identity, event):
@@ -101,7 +101,7 @@ class PlainStore:
     def erase_account(self, user, now):
         for visitor in [own for own, person in self.visitors.items() if person.account == user]:
             self.erase_visitor(visitor, now)
-        self.accounts[user].registered = self.is_account(user)
+        self.accounts[user].registered = False
         self.accounts[user].erase(now)
 
     def erase_visitor(self, user, now):

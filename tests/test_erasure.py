@@ -17,7 +17,7 @@ from tests.harness import (
     visit,
 )
 from tests.running import serving, upwell
-from upwell import scrubbing
+from upwell import documents, scrubbing
 from upwell.connection import connect
 from upwell.dead_letters import WITHHELD
 from upwell.embedded import private_redis
@@ -66,6 +66,35 @@ def test_an_export_of_a_fast_clocks_events_stays_out(app):
     assert app.send(exported) == Receipt(too_old=1)
 
 
+def test_a_fast_clocks_profile_changes_stay_out_and_new_ones_come_in(app):
+    ahead = now_ms() + DAY
+    changes = [{"attributes": {"email": n}, "updated_at": ahead + n} for n in range(2)]
+    for change in changes:
+        app.change_user("u", **change)
+    assert set(app.stored("users")[0]) == {"user_id", "attributes", "updated_at"}
+    app.change_user("u", deleted=True)
+    assert [app.change_user("u", **change).too_old for change in changes] == [1, 1]
+    assert app.stored("users") == []
+    assert app.change_user("u", interests=["tea"], updated_at=now_ms() + 1) == Receipt()
+
+
+def test_a_profile_keeps_only_the_stated_times_that_are_still_ahead():
+    document = b""
+    for time_ in range(100):
+        change = {"user_id": "u", "interests": [time_], "updated_at": time_ + 3}
+        document = documents.merged(document, [((time_, 0), change)])
+    assert documents.times_ahead(document) == [100, 101, 102]
+
+
+def test_a_copy_of_a_dated_erasure_spares_the_history_since(app):
+    for expected in (Receipt(), Receipt(too_old=1)):
+        assert app.change_user("u", deleted=True, updated_at=START) == expected
+        app.send([{"user_id": "u", "item_id": "a", "type": "buy"}])
+    assert app.held("u") == ["a", "a"]
+    app.change_user("u", deleted=True, updated_at=START + 1)
+    assert app.held("u") == []
+
+
 def test_a_files_rows_with_no_time_bring_nothing_back(settings, tmp_path):
     (users := tmp_path / "users.csv").write_text("user_id,country\nann,DE\nbob,FR\n")
     (events := tmp_path / "events.csv").write_text("user_id,item_id,type\nann,a,buy\nbob,a,buy\n")
@@ -109,6 +138,10 @@ def test_segments_delete_erases(settings):
         reply = api.post("/v1/webhooks/segment", json={"type": "delete", "userId": "ann"})
         assert reply.json()["accepted"] == 1
         eventually(lambda: not api.get("/v1/users/ann/export").json()["events"])
+        api.post("/v1/events?wait=true", json=[event("7", "a"), anonymous("7", "b")])
+        api.post("/v1/webhooks/segment", json={"type": "delete", "anonymousId": "7"})
+        eventually(lambda: not api.get("/v1/visitors/7/export").json()["events"])
+        assert api.get("/v1/users/7/export").json()["events"]
 
 
 def test_erasing_a_merged_visitor_takes_its_events_from_each_account(app):

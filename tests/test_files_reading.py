@@ -293,6 +293,11 @@ def test_rows_with_no_identity_get_one_from_the_content():
     assert not set(first) & set(event_ids(text + "v,i,view\n", "a.csv"))
 
 
+def test_a_row_dated_in_the_year_1_has_no_time_and_so_gets_an_id():
+    cells = ["0001-01-01T00:00:00Z", "0001-01-01 00:00:00", "-62135596800", "2024-07-13"]
+    assert list(map(bool, column("event_id", "time", cells))) == [True, True, True, False]
+
+
 def test_items():
     messages, rejects = read(
         "items",

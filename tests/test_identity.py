@@ -3,12 +3,11 @@
 import orjson
 import pytest
 
-from tests.harness import anonymous, consuming, event, everything_in_redis
+from tests.harness import START, anonymous, consuming, event, everything_in_redis
 from tests.running import serving, upwell
 from upwell.learning.live import merging
 from upwell.pipeline.bulk import audience
 from upwell.receipts import Receipt
-from upwell.store.users import Owner
 
 
 def test_a_guest_order_stays_out_of_the_account_with_its_number(settings, tmp_path):
@@ -41,7 +40,7 @@ def test_a_visitor_cannot_fill_an_account_to_come(app):
     assert app.ids("1001") == ["real"]
     app.send([event("1001", "real")])
     assert (app.held("1001", "1001"), app.ids("1001")) == (["real"], ["planted"])
-    assert audience(app.store, visitors=True)[:2] == [Owner("1001"), Owner("1001", True)]
+    assert audience(app.store, visitors=True) == ["1001", "other"]
 
 
 def test_an_erased_visitor_is_still_a_visitor(app):
@@ -55,11 +54,22 @@ def test_an_erased_visitor_is_still_a_visitor(app):
     assert app.send([event("v", "an account's old order")]) == Receipt()
 
 
-def test_erasing_an_account_twice_spares_the_visitor_of_its_id(app):
+def test_once_an_account_is_erased_its_id_names_the_visitor(app):
     app.send([event("7", "own"), anonymous("7", "a guest's")])
-    for _ in range(2):
-        app.change_user("7", deleted=True)
-    assert (app.held("7", "7"), app.held(visitor="7")) == ([], ["a guest's"])
+    outcomes = [app.change_user("7", deleted=True, updated_at=START) for _ in range(2)]
+    assert (outcomes, app.held("7", "7")) == ([Receipt(), Receipt(too_old=1)], ["a guest's"])
+    app.change_user("7", deleted=True)
+    assert app.stored() == []
+
+
+@pytest.mark.parametrize("timestamp", [None, 9_000_000_000_000])
+def test_a_retry_from_a_shared_device_stays_with_the_first_account(app, timestamp):
+    order = anonymous("tv", "a", "buy", event_id="o1", timestamp=timestamp)
+    app.change_user("ann", merge_from="tv")
+    app.send([order])
+    app.change_user("bob", merge_from="tv")
+    assert app.send([order, order | {"event_id": "o2", "item_id": "b"}]) == Receipt(duplicates=1)
+    assert (app.held("ann"), app.held("bob")) == (["a"], ["b"])
 
 
 @pytest.mark.parametrize("in_one_batch", [False, True])

@@ -16,7 +16,8 @@ from upwell.errors import UnavailableError, UpwellError
 from upwell.learning.live.migration import migrate
 from upwell.receipts import Receipt
 from upwell.store.backup import load_backup
-from upwell.store.layout import FORMAT, NEXT
+from upwell.store.format_1 import OLD_RECORD
+from upwell.store.layout import FORMAT, NEXT, STAMPED, unpack
 from upwell.store.server import Server
 from upwell.store.store import Store
 from upwell.store.users import digest_of, shard_of
@@ -162,6 +163,22 @@ def test_a_log_whose_notes_failed_to_grow_opens(old):
     with connect(settings) as connection:
         own = [each for each in App(connection).stored() if each.get("user_id") == "u0"]
     assert [len(each.get("context", ())) for each in own] == [1, 0, 0, 0]
+
+
+def test_a_time_in_the_year_1_becomes_null(old):
+    settings, store = old
+    server, year_1 = store.server, -62_135_596_800_000
+    key = server.key(shard_of(digest_of("u0")), "log:u0")
+    records = unpack(server.call("GET", key), OLD_RECORD)
+    records["time"][records["flags"] & STAMPED > 0] = year_1
+    server.call("SET", key, records.tobytes())
+    (document,) = store.catalogue.read([0])
+    expiring = document.replace(b'"title"', b'"expires_at":%d,"title"' % year_1)
+    store.catalogue.swap([0], [document], [expiring])
+    with connect(settings) as connection:
+        events = (app := App(connection)).stored()
+        assert "a" in app.ids()
+        assert app.send(events) == Receipt(duplicates=len(events))
 
 
 def test_a_backup_restores_though_it_counts_messages_that_it_lacks(any_bus_settings):

@@ -15,6 +15,8 @@ Version = tuple[int, int]
 
 # Marks a change that says enough of an item to bring it back after a deletion.
 DESCRIBED = "described"
+# Begins the name of a null field that holds a profile change's `updated_at`, while that is ahead.
+_AHEAD = "@"
 _NOT_FIELDS = ("updated_at", "deleted", "merge_from", "visitor_only")
 
 
@@ -23,8 +25,10 @@ def merged(document: bytes, changes: Iterable[tuple[Version, Message]]) -> bytes
     is_item = False
     for version, change in changes:
         layers[version], is_item = _layer_of(change), "item_id" in change
+        if not (is_item or change.get("deleted")) and (change.get("updated_at") or 0) > version[0]:
+            layers[version][f"{_AHEAD}{change['updated_at']}"] = None
     showing: list[Any] = []
-    hidden: set[str] = set()
+    hidden = set[str]() if is_item else _times_passed(layers)
     hidden_attributes: set[str] = set()
     for version, fields in sorted(layers.items(), reverse=True):
         shown = {name: value for name, value in fields.items() if name not in hidden}
@@ -40,10 +44,23 @@ def merged(document: bytes, changes: Iterable[tuple[Version, Message]]) -> bytes
             showing.append([*version, shown])
         if "deleted" in shown:
             break
+    if not is_item and "deleted" in showing[0][2]:
+        return b""  # an erased account is no account, and its marks refuse the older changes
     # An item's first change stays, even with nothing to show: its time is the item's age.
     if is_item and list(first := min(layers)) != showing[-1][:2]:
         showing.append([*first, {}])
     return orjson.dumps(showing[::-1])
+
+
+def times_ahead(profile: bytes) -> list[int]:
+    """The future times that changes gave. A copy of such a change would seem newer than it is."""
+    names = (name for _, _, fields in orjson.loads(profile or b"[]") for name in fields)
+    return [int(name[1:]) for name in names if name[0] == _AHEAD]
+
+
+def _times_passed(layers: dict[Version, Message]) -> set[str]:
+    latest, names = max(layers)[0], (name for fields in layers.values() for name in fields)
+    return {name for name in names if name[0] == _AHEAD and int(name[1:]) <= latest}
 
 
 def in_bus_order(

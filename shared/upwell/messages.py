@@ -41,6 +41,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LAST_EPOCH_SECOND = 20_000_000_000  # the year 2603; a larger number is milliseconds
 _LAST_MILLISECOND = 253_402_300_799_999  # the year 9999
 _FIRST_MILLISECOND = -62_135_596_800_000  # the year 1
+FIRST_REAL_MILLISECOND = _FIRST_MILLISECOND + 365 * 86_400_000  # an earlier time means null
 _LAST_PLAIN_MILLISECOND = 10**13  # the year 2286; a larger number may be a date and a time
 _DIGITS_OF_A_DATE = re.compile(r"(19|20|21)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{6})?(\.0)?")
 

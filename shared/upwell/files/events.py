@@ -9,6 +9,7 @@ from upwell.files.values import Value
 from upwell.settings import Settings
 
 AMOUNT_FIELDS = ("value", "quantity", "rating")
+_NO_TIME = r"|0001[-/].*|-621\d{8,}"  # a blank, or the year 1, which a message takes for null
 
 
 def join_date_and_time(matched: Matched) -> None:
@@ -78,8 +79,12 @@ def _event_id(matched: Matched) -> str:
     """Names a row that has no identity of its own, so that a second import finds it again."""
     table, fields = matched.table, matched.fields
     given = "f_event_id" if "event_id" in fields else "NULL"
-    identity = [fields[field] for field in ("timestamp", "event_id") if field in fields]
-    nameless = " AND ".join(f"coalesce({column.text}, '') = ''" for column in identity) or "true"
+    absent = [
+        matches(f"coalesce({fields[field].text}, '')", pattern)
+        for field, pattern in (("timestamp", _NO_TIME), ("event_id", ""))
+        if field in fields
+    ]
+    nameless = " AND ".join(absent) or "true"
     if not table.aggregate(f"bool_or({nameless})")[0]:
         return given
     cells = ", ".join(f"coalesce({column.text}, '')" for column in table.columns)

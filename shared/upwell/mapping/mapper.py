@@ -166,10 +166,11 @@ def _change(kind: Kind, output: Output, scope: Scope) -> Message:
     change = _fields(output, scope, with_stated_nulls(scope))
     if time := change.pop("updated_at", None) or scope["_time"]:
         change["updated_at"] = time
-    deleted = change.pop("deleted", None)
+    deleted, visitor_only = change.pop("deleted", None), change.pop("visitor_only", None)
     if deleted not in (None, False):
         kept = (ID_FIELDS[kind], "updated_at")
-        return {name: change[name] for name in kept if name in change} | {"deleted": deleted}
+        deletion = {name: change[name] for name in kept if name in change} | {"deleted": deleted}
+        return deletion | {"visitor_only": visitor_only} if visitor_only else deletion
     for name in LIST_FIELDS:
         if not isinstance(change.get(name), list | None):
             change[name] = [change[name]] if change[name] != "" else None

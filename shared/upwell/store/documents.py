@@ -16,10 +16,12 @@ CATALOGUE_FEED_LENGTH = 10_000
 _SWAP = Script(f"""{ADD_TO_FEED}
 local refused = {{}}
 for i = 2, #ARGV, 3 do
-  if (redis.call('HGET', KEYS[1], ARGV[i]) or '') == ARGV[i + 1] then
-    redis.call('HSET', KEYS[1], ARGV[i], ARGV[i + 2])
-  else
+  if (redis.call('HGET', KEYS[1], ARGV[i]) or '') ~= ARGV[i + 1] then
     refused[#refused + 1] = (i - 2) / 3
+  elseif ARGV[i + 2] == '' then
+    redis.call('HDEL', KEYS[1], ARGV[i])
+  else
+    redis.call('HSET', KEYS[1], ARGV[i], ARGV[i + 2])
   end
 end
 if KEYS[2] then
@@ -56,7 +58,7 @@ class ItemDocuments:
 
 
 class UserDocuments:
-    """Accounts' profiles, by the digest of the id, so that an erased one names nobody."""
+    """Accounts' profiles, by the digest of the id."""
 
     def __init__(self, server: Server) -> None:
         self._server = server

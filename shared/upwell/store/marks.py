@@ -14,6 +14,7 @@ from upwell.store.layout import ALLOWANCES, NEVER, OFFSET_BITS, allowances_of
 class Erasure(NamedTuple):
     time: int = NEVER  # everything up to then is gone, and is refused
     position: int = -1  # of its message, on the bus
+    of_both: bool = False  # nothing was held under the id, so it is the account's and the visitor's
 
     def follows(self, position: int) -> bool:
         """Whether it is the message at this position, or a later one of the same partition."""
@@ -25,7 +26,9 @@ class Marks(NamedTuple):
 
     horizons: tuple[int, ...] = (NEVER,) * ALLOWANCES  # each allowance was trimmed up to this time
     erasure: Erasure = Erasure()  # the latest
-    forgotten: frozenset[str] = frozenset()  # the fingerprints of erased events; see `forgetting`
+    forgotten: frozenset[str] = (
+        frozenset()
+    )  # the fingerprints of erased events, and `message_print`s
     accounts: tuple[tuple[int, str], ...] = ()  # of a visitor: when it was merged, and into which
     unlinked_at: int | None = None  # of a visitor whose last account was erased: when
     visitors: tuple[str, ...] = ()  # of an account
@@ -80,6 +83,11 @@ class Marks(NamedTuple):
 
 
 NO_MARKS = Marks()
+
+
+def message_print(updated_at: int | None, *, erases: bool) -> str:
+    """What a copy of a user message is known by."""
+    return f"{'erasure' if erases else 'change'}@{updated_at}"
 
 
 def _fingerprints(records: Array) -> list[str]:

@@ -55,7 +55,7 @@ class State(NamedTuple):
 
 class Person(NamedTuple):
     """Whom a request means: the account of one id if there is one, and else the visitor of the
-    other. An account is there from its first event or profile on, even once it is erased.
+    other. An account is there from its first event or profile until it is erased.
     """
 
     account: str = ""

@@ -6,11 +6,11 @@ from typing import NamedTuple, Protocol, TypeVar
 from upwell.documents import Version, current, in_bus_order, is_live, merged
 from upwell.learning.live.decoding import Decoded
 from upwell.learning.live.erasing import erase_marked, mark_erased, owners_to_erase
-from upwell.learning.live.merging import is_account, merge, merge_obstacle
+from upwell.learning.live.merging import merge, merge_obstacle
 from upwell.messages import Message, now_ms
 from upwell.receipts import is_from_file
 from upwell.store.layout import first_position
-from upwell.store.marks import NO_MARKS, Erasure
+from upwell.store.marks import NO_MARKS, Erasure, message_print
 from upwell.store.store import Store
 from upwell.store.users import Owner
 
@@ -55,13 +55,14 @@ class UserChanges:
         self._pending: dict[str, list[_Change]] = {}
         accounts = list({Owner(message["user_id"]) for message in decoded.messages})
         marked = store.logs.open(accounts, with_logs=False).marked
-        self._erasures = {accounts[index].id: marks.erasure for index, marks in marked.items()}
+        self._marks = {accounts[index].id: marks for index, marks in marked.items()}
 
     def apply(self) -> Unstored:
         unstored = {}
         for change in _changes_in(self._decoded):
             if change.message.get("deleted"):
-                self._erase(change)
+                if not self._erased_anyone(change):
+                    unstored[change.place] = "too_old"
             elif (fresh := self._unless_erased(change)) is None:
                 unstored[change.place] = "too_old"
             elif self._merged_if_asked(fresh):
@@ -69,7 +70,7 @@ class UserChanges:
         self._save(*self._pending)
         return unstored
 
-    def _erase(self, change: _Change) -> None:
+    def _erased_anyone(self, change: _Change) -> bool:
         """An erasure acts as of its arrival, whatever time it states."""
         store, chunk, user = self._store, self._decoded.chunk, change.message["user_id"]
         offset = chunk.offsets[change.place]
@@ -77,31 +78,32 @@ class UserChanges:
         time = now_ms() if chunk.producer_dated else _arrival(chunk.times[change.place])
         position = self._first_position + offset
         self._save(user)
-        if change.message.get("visitor_only"):
-            owners = [Owner(user, True)]
-        else:
-            owners = owners_to_erase(store, user, position)
+        owners = owners_to_erase(store, change.message, position)
+        erasure = Erasure(time, position, of_both=len(owners) > 1)
         for owner in owners:
-            erasure = mark_erased(store, owner, Erasure(time, position))
+            marks = mark_erased(store, owner, erasure, change.message.get("updated_at"))
             if not owner.is_visitor:
-                self._erasures[user] = erasure
-                if is_account(store, user):  # its blank profile keeps it one
-                    self._pending[user] = [change._replace(version=(erasure.time, offset))]
-                    self._save(user)
+                self._marks[user] = marks
+                self._pending[user] = [change._replace(version=(marks.erasure.time, offset))]
+                self._save(user)
             erase_marked(store, owner)
+        return bool(owners)
 
     def _unless_erased(self, change: _Change) -> _Change | None:
         chunk, (time, offset) = self._decoded.chunk, change.version
-        erasure = self._erasures.get(change.message["user_id"], NO_MARKS.erasure)
-        position = self._first_position + offset
-        if erasure == NO_MARKS.erasure:
+        marks = self._marks.get(change.message["user_id"], NO_MARKS)
+        erasure, updated_at = marks.erasure, change.message.get("updated_at")
+        if not marks.was_erased:
             return change
-        if change.message.get("updated_at") is None:
-            if is_from_file(chunk.keys[change.place]) or erasure.follows(position):
+        if erasure.follows(self._first_position + offset):
+            return None
+        if updated_at is None:
+            if is_from_file(chunk.keys[change.place]):
                 return None
             if chunk.producer_dated or time >= erasure.time:
                 return change._replace(version=(max(time, erasure.time + 1), offset))
-        return change if time > erasure.time else None
+        is_copy = message_print(updated_at, erases=False) in marks.forgotten
+        return change if time > erasure.time and not is_copy else None
 
     def _merged_if_asked(self, change: _Change) -> bool:
         """False if it was refused."""

@@ -11,41 +11,55 @@ import numpy as np
 import orjson
 
 from upwell.arrays import Array
+from upwell.documents import times_ahead
 from upwell.experiments import unit_of
 from upwell.learning import rating_scale
 from upwell.learning.live.folding import say_farewell
 from upwell.learning.live.merging import is_account, is_visitor, unlink
 from upwell.learning.live.records import visitor_field
+from upwell.messages import Message
 from upwell.store import layout
 from upwell.store.logs import History
-from upwell.store.marks import Erasure, Marks
+from upwell.store.marks import Erasure, Marks, message_print
 from upwell.store.store import Store
 from upwell.store.users import Owner
 
 
-def owners_to_erase(store: Store, user: str, position: int) -> list[Owner]:
+def owners_to_erase(store: Store, message: Message, position: int) -> list[Owner]:
     """The account of this id if there is one, and else the visitor.
 
-    With neither, it is both: their events may still be on the bus, or in a file.
+    With neither, it is both: their events may still be on the bus, or in a file. A message that
+    is read again reaches whom it did before, and a copy of one that was applied reaches nobody.
     """
-    account, visitor = both = [Owner(user), Owner(user, True)]
-    of_account, of_visitor = (marks.erasure for marks in store.logs.marks(both))
-    if of_visitor.follows(position):  # a replay must not reach an account that came since
-        return [visitor]
-    if is_account(store, user):
+    user, own_print = message["user_id"], message_print(message.get("updated_at"), erases=True)
+    account, visitor = Owner(user), Owner(user, True)
+    named = [visitor] if message.get("visitor_only") else [account, visitor]
+    marks = dict(zip(named, store.logs.marks(named), strict=True))
+    if reached := [owner for owner in named if marks[owner].erasure.follows(position)]:
+        return named if marks[reached[0]].erasure.of_both else reached
+    if any(own_print in own.forgotten for own in marks.values()):
+        return []
+    if account in named and is_account(store, user):
         return [account]
-    return [visitor] if is_visitor(store, user) or of_visitor.time > of_account.time else both
+    if account in named and not is_visitor(store, user):
+        was_a_visitor = marks[visitor].erasure.time > marks[account].erasure.time
+        return [visitor] if was_a_visitor else named
+    return [visitor]
 
 
-def mark_erased(store: Store, owner: Owner, erasure: Erasure) -> Erasure:
-    """Returns the erasure in force. A message that is read again keeps the time that it had."""
+def mark_erased(store: Store, owner: Owner, erasure: Erasure, updated_at: int | None) -> Marks:
+    """Returns the marks in force. A message that is read again keeps the time that it had."""
+    (profile,) = store.profiles.of([owner])
+    prints = [message_print(time, erases=False) for time in times_ahead(profile)]
+    prints += [] if updated_at is None else [message_print(updated_at, erases=True)]
 
     def marked(marks: Marks) -> Marks:
         if marks.erasure.follows(erasure.position):
             return marks
-        return marks._replace(erasure=erasure._replace(time=max(erasure.time, marks.erasure.time)))
+        latest = erasure._replace(time=max(erasure.time, marks.erasure.time))
+        return marks._replace(erasure=latest, forgotten=marks.forgotten.union(prints))
 
-    return marked(store.logs.change_marks(owner, marked)).erasure
+    return marked(store.logs.change_marks(owner, marked))
 
 
 def erase_marked(store: Store, owner: Owner) -> None:

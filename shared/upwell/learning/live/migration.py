@@ -6,18 +6,18 @@ their layout may change with no code here.
 
 import logging
 import math
-from itertools import compress
 
 import numpy as np
 import orjson
 from xxhash import xxh32_intdigest
 
 from upwell.bus.streams import holding_the_stream
+from upwell.conditions import ITEM_TIMES
 from upwell.documents import DESCRIBED, current, is_live
 from upwell.learning import agreement
 from upwell.learning.live.rebuild import recount
 from upwell.learning.live.records import to_records, visitor_field
-from upwell.messages import Message, now_ms
+from upwell.messages import FIRST_REAL_MILLISECOND, Message, now_ms
 from upwell.paging import pages_of
 from upwell.settings import Settings
 from upwell.store import layout
@@ -67,7 +67,7 @@ def convert(store: Store, settings: Settings) -> None:
             log.info("Converted the logs of %s users", f"{done + len(histories):,}")
         done += len(histories)
     old.drop_indexes()
-    _keep_revived_items(store)
+    _convert_items(store)
     profiles = map(current, store.profiles.scan())
     store.profiles.note_attributes({name for own in profiles for name in own.get("attributes", ())})
 
@@ -151,7 +151,7 @@ def _events_of(
     ].tolist():
         owner = visitor_field(flags) if flags & layout.BY_VISITOR else "user_id"
         event: Message = {owner: history.user, "item_id": items[item], "type": types[code]}
-        if flags & layout.STAMPED:
+        if flags & layout.STAMPED and time >= FIRST_REAL_MILLISECOND:
             event["timestamp"] = time
         if not math.isnan(value):
             event["value"] = value
@@ -163,14 +163,20 @@ def _events_of(
     return events
 
 
-def _keep_revived_items(store: Store) -> None:
-    """Any change brought a deleted item back. Those that are back stay so."""
+def _convert_items(store: Store) -> None:
     documents = store.catalogue.scan(range(len(store.items.names)))
-    for page in pages_of((each for each in documents if b'"deleted"' in each[1]), 500):
-        parsed = [orjson.loads(document) for _, document in page]
-        revived = [len(layers) > 1 and "deleted" in layers[0][2] for layers in parsed]
-        for layers in compress(parsed, revived):
-            layers[-1][2][DESCRIBED] = True
-        if chosen := list(compress(page, revived)):
-            new = list(map(orjson.dumps, compress(parsed, revived)))
-            store.catalogue.swap([item for item, _ in chosen], [old for _, old in chosen], new)
+    changes = ((item, old, new) for item, old in documents if (new := _item_of(old)) != old)
+    for page in pages_of(changes, 500):
+        items, read, converted = zip(*page, strict=True)
+        store.catalogue.swap(items, list(read), list(converted))
+
+
+def _item_of(document: bytes) -> bytes:
+    layers = orjson.loads(document)
+    if len(layers) > 1 and "deleted" in layers[0][2]:
+        layers[-1][2][DESCRIBED] = True  # any change brought an item back, and it stays so
+    for _, _, fields in layers:
+        for name in ITEM_TIMES:
+            if (fields.get(name) or 0) < FIRST_REAL_MILLISECOND:
+                fields[name] = None
+    return orjson.dumps(layers)

@@ -34,10 +34,11 @@ class Routes:
             return False
         records, sender = self._arrivals.records[events], self.numbers[events[0]]
         trimmed = marks.trimmed(records) & (not self._moving)
-        for event, time, is_trimmed in zip(
-            events.tolist(), records["time"].tolist(), trimmed.tolist(), strict=True
+        holders = self._holders(records, marks)
+        for event, (time, identity), is_trimmed in zip(
+            events.tolist(), records[["time", "identity"]].tolist(), trimmed.tolist(), strict=True
         ):
-            if (account := marks.account_at(time)) is None:
+            if (account := holders.get(identity) or marks.account_at(time)) is None:
                 continue
             if account and not is_trimmed:
                 self._name_sender(event)
@@ -77,6 +78,21 @@ class Routes:
         for number in np.unique(self._arrivals.owner_numbers[events]).tolist():
             own = records[events[self._arrivals.owner_numbers[events] == number]]
             self._logs.change_marks(self.owners[number], partial(Marks.forgetting, records=own))
+
+    def _holders(self, records: Array, marks: Marks) -> dict[int, str]:
+        """Which account of a shared device holds each event already, by its identity.
+
+        A copy with no time of its own comes with a later one, and would go to the next account.
+        """
+        undated = records["identity"][records["flags"] & (layout.STAMPED | layout.NAMELESS) == 0]
+        if len(marks.accounts) < 2 or not len(undated):
+            return {}
+        accounts = sorted({Owner(account) for _, account in marks.accounts if account})
+        return {
+            identity: history.owner.id
+            for history in self._logs.histories(accounts, with_notes=False)
+            for identity in np.intersect1d(history.records["identity"], undated).tolist()
+        }
 
     def _erased(self, events: Array, marks: Marks) -> Mask:
         erased = marks.erased(self._arrivals.records[events])
