@@ -86,6 +86,19 @@ def test_a_profile_keeps_only_the_stated_times_that_are_still_ahead():
     assert documents.times_ahead(document) == [100, 101, 102]
 
 
+def test_a_merge_or_an_items_change_from_before_a_deletion_is_reported(app):
+    app.change_user("tv", deleted=True)
+    assert app.change_user("ann", merge_from="tv", updated_at=START) == Receipt(too_old=1)
+    changes = [
+        {"item_id": "a", "title": "Old", "updated_at": START},
+        {"item_id": "a", "deleted": True},
+    ]
+    assert [app.send(own, "items") for own in (changes, changes[:1])] == [
+        Receipt(),
+        Receipt(deleted=1),
+    ]
+
+
 def test_a_copy_of_a_dated_erasure_spares_the_history_since(app):
     for expected in (Receipt(), Receipt(too_old=1)):
         assert app.change_user("u", deleted=True, updated_at=START) == expected
@@ -204,6 +217,9 @@ def test_dead_letters_stop_showing_an_erased_user(any_bus_settings):
         orjson.dumps(event("secret", "a", "unknown")),
         b'{"userId": "secret", "item_id": "a", "type": "view"}',
         b'{"user_id": "secret", "item_id": \xff',
+        b'{"userId": "secret", "session_id": "s", "item_id": "a", "type": "unknown"}',
+        orjson.dumps(orjson.dumps(event("secret", "a")).decode()),
+        orjson.dumps(event("secret", "a")).decode().encode("utf-16"),
         orjson.dumps(event("other", "secret", "unknown")),
     ]
     with consuming(settings) as connection, serving(settings) as api:
@@ -213,11 +229,11 @@ def test_dead_letters_stop_showing_an_erased_user(any_bus_settings):
         served = api.get("/v1/dead-letters").json()["letters"][::-1]
         printed = list(map(orjson.loads, upwell(settings, "dead-letters").stdout.splitlines()))
         assert served == printed
-        assert [letter["reason"] == WITHHELD for letter in served] == [True, True, True, False]
-        assert "secret" not in str(served[:3])
+        assert [letter["reason"] == WITHHELD for letter in served] == [True] * 6 + [False]
+        assert "secret" not in str(served[:6])
         scrubbing.scrub_if_due(connection.store, settings)
         left = len(list(connection.bus.dead_letters()))
-        assert left == (4 if settings.kafka_bootstrap_servers else 1)
+        assert left == (7 if settings.kafka_bootstrap_servers else 1)
 
 
 def in_files(folder):

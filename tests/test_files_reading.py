@@ -298,6 +298,11 @@ def test_a_row_dated_in_the_year_1_has_no_time_and_so_gets_an_id():
     assert list(map(bool, column("event_id", "time", cells))) == [True, True, True, False]
 
 
+def test_an_old_time_is_not_taken_for_a_dates_digits():
+    times = column("timestamp", "time", ["-62135596800", "1976-08-30"])
+    assert times == [None, "1976-08-30T00:00:00.000Z"]
+
+
 def test_items():
     messages, rejects = read(
         "items",

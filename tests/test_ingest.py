@@ -273,6 +273,15 @@ def test_items_merge_by_field_and_the_latest_wins(app):
     ]
 
 
+@pytest.mark.parametrize("reviving", [{"title": "Back"}, {"deleted": False}])
+def test_a_stock_update_leaves_an_item_deleted(app, reviving):
+    app.send([{"item_id": "a", "title": "Old"}, {"item_id": "a", "deleted": True}], "items")
+    assert app.send([{"item_id": "a", "available": True}], "items").deleted == 1
+    assert app.ids() == []
+    app.send([{"item_id": "a"} | reviving], "items")
+    assert app.ids() == ["a"]
+
+
 def test_a_change_dated_far_ahead_does_not_block_later_ones(app):
     app.send([{"item_id": "a", "title": "Wrong", "updated_at": now_ms() + 30_000}], "items")
     app.send([{"item_id": "a", "title": "Right"}], "items")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness import DAY, event, visit
+from tests.harness import DAY, anonymous, event, visit
 from upwell.errors import ForbiddenError, InvalidInputError
 from upwell.messages import now_ms
 from upwell.pipeline.recommender import recommend
@@ -48,6 +48,14 @@ def shop(make_app):
 def as_page(app, **options):
     (answer,) = recommend(app.mirror, [Query(**options).decided(visitors_only=True)])
     return answer if isinstance(answer, Exception) else answer["items"]
+
+
+def test_a_page_cannot_tell_a_withheld_item_from_an_unknown_one(shop):
+    for name in ("coming", "gone", "unheard-of"):
+        shop.send([anonymous(name, name, page_trust="none")])
+        listed = as_page(shop, anonymous_id=name, explain=True)
+        assert listed == as_page(shop, anonymous_id="nobody", explain=True)
+        assert as_page(shop, candidates=[name]) == []
 
 
 def test_a_scenario_gives_a_page_only_its_publishable_fields(shop):

@@ -1,6 +1,7 @@
 """One sender cannot change everyone's lists."""
 
 import numpy as np
+import orjson
 import pytest
 
 from tests.harness import anonymous, consuming, event, everything_in_redis, visit
@@ -9,6 +10,7 @@ from upwell.doctor.data import check_data
 from upwell.learning import rating_scale
 from upwell.learning.live.rebuild import rebuild
 from upwell.learning.models.refresh import stored_log
+from upwell.messages import MAX_MESSAGE_BYTES
 from upwell.receipts import Receipt
 from upwell.store.layout import RATE, RECORD
 from upwell.store.watched import WatchedStore
@@ -109,6 +111,10 @@ def test_a_page_moves_a_real_item_no_more_than_a_few_people_could(settings):
         for shopper in range(8):
             send([anonymous(f"shopper{shopper}", "liked")], f"203.0.113.{shopper}")
         send([anonymous(f"v{n}", "pushed", page_trust="low") for n in range(900)], "198.51.100.2")
+        full = anonymous("v", "liked", unknown="")
+        full["unknown"] = "x" * (MAX_MESSAGE_BYTES - len(orjson.dumps(full)))
+        refusal = api.post("/v1/events", json=full, headers={"Authorization": "Bearer page"})
+        assert refusal.status_code == 422
         listed = api.get("/v1/trending").json()["items"]
         assert [own["item_id"] for own in listed] == ["liked", "pushed"]
 

@@ -40,25 +40,34 @@ def _erased_since(marks: Marks, time: int) -> bool:
 
 
 def _named_in(letter: Message) -> set[Owner]:
-    """Its owner if that is plain to see, and else anything in it that could be an id."""
+    """Its key and its owner; if no owner is plain to see, anything in it that could be an id."""
     if letter.get("kind") == "items":
         return set()
-    text = _text(letter, "message")
+    text, owners = _text(letter, "message"), set[Owner]()
     with contextlib.suppress(orjson.JSONDecodeError):
-        if letter.get("kind") != "mapping" and (owners := _owners_of(orjson.loads(text))):
-            return owners
-    words = {_text(letter, "key"), *map(_unquoted, _STRING_OR_WORD.findall(text))}
+        owners = set() if letter.get("kind") == "mapping" else _owners_of(orjson.loads(text))
+    # Dropping the zero bytes lays bare the ASCII in UTF-16.
+    words = {_text(letter, "key"), *(() if owners else _words_in(text.replace("\0", "")))}
     ids = (word for word in words if 0 < len(word) <= MAX_ID_LENGTH)
-    return {Owner(word, is_visitor) for word in ids for is_visitor in (False, True)}
+    return owners | {Owner(word, is_visitor) for word in ids for is_visitor in (False, True)}
 
 
 def _owners_of(message: Any) -> set[Owner]:
+    """None if it has only a session's id, since the user's may be under a misspelt name."""
     fields = message if isinstance(message, dict) else {}
-    return {
-        Owner(str(fields[name]), name != "user_id")
+    found = {
+        name: Owner(str(fields[name]), name != "user_id")
         for name in ("user_id", "anonymous_id", "session_id", "merge_from")
         if type(fields.get(name)) in (str, int) and fields[name] != ""
     }
+    return set(found.values()) if found.keys() & {"user_id", "anonymous_id"} else set()
+
+
+def _words_in(text: str) -> Iterator[str]:
+    for word in map(_unquoted, _STRING_OR_WORD.findall(text)):
+        yield word
+        if '"' in word and len(word) < len(text):  # JSON that was encoded twice
+            yield from _words_in(word)
 
 
 def _text(letter: Message, name: str) -> str:

@@ -42,8 +42,12 @@ _LAST_EPOCH_SECOND = 20_000_000_000  # the year 2603; a larger number is millise
 _LAST_MILLISECOND = 253_402_300_799_999  # the year 9999
 _FIRST_MILLISECOND = -62_135_596_800_000  # the year 1
 FIRST_REAL_MILLISECOND = _FIRST_MILLISECOND + 365 * 86_400_000  # an earlier time means null
-_LAST_PLAIN_MILLISECOND = 10**13  # the year 2286; a larger number may be a date and a time
-_DIGITS_OF_A_DATE = re.compile(r"(19|20|21)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{6})?(\.0)?")
+# From the year 2001 to 2286. A number of any other length may be a date's digits.
+FIRST_PLAIN_MILLISECOND, _LAST_PLAIN_MILLISECOND = 10**12, 10**13
+UNSET_SECOND = _FIRST_MILLISECOND // 1000
+_DIGITS_OF_A_DATE = re.compile(
+    r"(19|20|21)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([01]\d|2[0-3])([0-5]\d){1,2})?(\.0)?"
+)
 
 
 def now_ms() -> int:
@@ -57,13 +61,14 @@ def rfc3339(milliseconds: int) -> str:
 
 def _milliseconds(moment: datetime) -> int | None:
     """Go and .NET write a time that was never set as the start of the year 1."""
-    return None if moment.year == 1 else min(round(moment.timestamp() * 1000), _LAST_MILLISECOND)
+    time = min(round(moment.timestamp() * 1000), _LAST_MILLISECOND)
+    return None if time < FIRST_REAL_MILLISECOND else time
 
 
 def _unless_a_date(time: str | float) -> str | float:
     if _DIGITS_OF_A_DATE.fullmatch(str(time)):
         raise ValueError("these digits are a date, and have no zone")
-    return time
+    return _FIRST_MILLISECOND if time in (UNSET_SECOND, str(UNSET_SECOND)) else time
 
 
 def _one_of(expected: str, *choices: schema.CoreSchema) -> GetPydanticSchema:
@@ -103,7 +108,7 @@ Time = Annotated[
     int,
     _one_of(
         "an RFC 3339 time with a zone, or epoch seconds or milliseconds, and not a date's digits",
-        schema.int_schema(strict=True, gt=_LAST_EPOCH_SECOND, le=_LAST_PLAIN_MILLISECOND),
+        schema.int_schema(strict=True, ge=FIRST_PLAIN_MILLISECOND, le=_LAST_PLAIN_MILLISECOND),
         *(
             schema.chain_schema(
                 [schema.no_info_after_validator_function(_unless_a_date, form), _MOMENT]

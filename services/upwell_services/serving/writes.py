@@ -17,7 +17,16 @@ from upwell.errors import (
     UpwellError,
 )
 from upwell.learning.live.merging import merge_obstacle
-from upwell.messages import ID_FIELDS, KINDS, SHAPES, Kind, Message, MessageParser, owner_of
+from upwell.messages import (
+    ID_FIELDS,
+    KINDS,
+    MAX_MESSAGE_BYTES,
+    SHAPES,
+    Kind,
+    Message,
+    MessageParser,
+    owner_of,
+)
 from upwell.metrics.recording import Recorder
 from upwell.receipts import Receipt, key_of, new_receipt
 from upwell.replies import Accepted
@@ -114,6 +123,9 @@ class Writes:
             (key, to_json(from_json(payload) | {"page_trust": trust}))
             for (key, payload), trust in zip(batch.keyed, trusts, strict=True)
         ]
+        for index, (_, payload) in enumerate(keyed):
+            if len(payload) > MAX_MESSAGE_BYTES:
+                raise InvalidInputError("", "the message leaves no room for page_trust", index)
         return batch._replace(keyed=keyed)
 
     def _publish(self, jobs: list[tuple[Kind, Keyed]]) -> Sequence[Offsets | Exception]:

@@ -9,7 +9,9 @@ from upwell.files.values import Value
 from upwell.settings import Settings
 
 AMOUNT_FIELDS = ("value", "quantity", "rating")
-_NO_TIME = r"|0001[-/].*|-621\d{8,}"  # a blank, or the year 1, which a message takes for null
+_NO_TIME = (
+    r"|0001[-/].*|-62135596800(000)*"  # a blank, or the year 1, which a message takes for null
+)
 
 
 def join_date_and_time(matched: Matched) -> None:

@@ -7,6 +7,7 @@ from upwell.files.options import ReadOptions
 from upwell.files.sql import literal, matches
 from upwell.files.table import Column, Table
 from upwell.files.values import Value
+from upwell.messages import FIRST_PLAIN_MILLISECOND, UNSET_SECOND
 
 _LAST_EPOCH_SECOND = 20_000_000_000
 _NUMBER = r"-?\d+(\.\d+)?"
@@ -91,11 +92,11 @@ def as_time(table: Table, column: Column, options: ReadOptions) -> Value:
 
 
 def time_as_json(milliseconds: str) -> str:
-    """A small number would be read as seconds, so times before August 1970 are written out."""
+    """A small number could be read as seconds or as a date, so early times are written out."""
     written = f"try(strftime(epoch_ms({milliseconds}), '\"%Y-%m-%dT%H:%M:%S.%gZ\"'))"
     number = f"{milliseconds}::VARCHAR"
     early = f"""if({milliseconds} IS NULL, NULL, coalesce({written}, '"out of range"'))"""
-    return f"if({milliseconds} > {_LAST_EPOCH_SECOND}, {number}, {early})"
+    return f"if({milliseconds} >= {FIRST_PLAIN_MILLISECOND}, {number}, {early})"
 
 
 def _likeliest_first(table: Table, written: str, layouts: list[str]) -> list[str]:
@@ -121,7 +122,8 @@ def _with_seconds(text: str) -> str:
 
 def _epoch(number: str) -> str:
     """Seconds, milliseconds, microseconds or nanoseconds, told apart by size."""
-    return f"""try_cast(CASE WHEN abs({number}) <= {_LAST_EPOCH_SECOND} THEN {number} * 1000
+    return f"""try_cast(CASE
+        WHEN abs({number}) <= {_LAST_EPOCH_SECOND} OR {number} = {UNSET_SECOND} THEN {number} * 1000
         WHEN abs({number}) < 3e14 THEN {number} WHEN abs({number}) < 3e17 THEN {number} / 1e3
         ELSE {number} / 1e6 END AS BIGINT)"""
 

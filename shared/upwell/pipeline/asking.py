@@ -61,6 +61,8 @@ class Ask:
         log, variants = unpack(packed_log, RECORD), scene.catalogue.variants
         if len(log) and log["item"].min() == NO_ITEM:
             log = log[log["item"] != NO_ITEM]
+        if query.visitors_only:
+            log = log[~scene.catalogue.withheld(now, log["item"])]
         if len(variants.products):
             log["item"] = variants.products[log["item"]]
         anchors = _visible(scene, ids, query, now, query.items[::-1]) if query.items else NO_ITEMS

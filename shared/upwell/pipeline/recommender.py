@@ -147,8 +147,11 @@ def _reply(mirror: Mirror, page: Page, entries: list[Entry]) -> dict[str, Any]:
 
 
 def _strangers(ask: Ask) -> list[str]:
-    """Candidates that Upwell has never heard of come last, where nothing rules them out."""
-    if ask.restrictions or ask.scene.settings.require_catalogue:
+    """Candidates that Upwell has never heard of come last, where nothing rules them out.
+
+    A page gets none, or it could tell them from the items that are withheld.
+    """
+    if ask.restrictions or ask.scene.settings.require_catalogue or ask.query.visitors_only:
         return []
     query, served = ask.query, set(ask.served.tolist())
     barred = {*(query.exclude or ()), *(query.items or ())}

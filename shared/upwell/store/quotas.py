@@ -13,7 +13,7 @@ from upwell.store.layout import SHARDS
 from upwell.store.server import Script, Server
 
 DAY_SECONDS = 86_400
-MAX_ITEMS = 20_000  # that one client can count for in a day; it bounds the size of a key
+MAX_ITEMS = 2_000  # that one client can count for in a day; it bounds the size of a key
 _VISITOR_BYTES = 8  # too many for a client to find visitors that share a hash
 
 # A leaky bucket whose level is the key's time to live, so that it drains by Redis's own clock.

@@ -1,6 +1,7 @@
 """Applies item and user messages. Every step here is safe to repeat."""
 
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple, Protocol, TypeVar
 
 from upwell.documents import Version, current, in_bus_order, is_live, merged
@@ -37,12 +38,11 @@ def apply_item_changes(store: Store, decoded: Decoded) -> Unstored:
     for change in _changes_in(decoded):
         changes.setdefault(change.message["item_id"], []).append(change)
     by_item = dict(zip(store.items.assign(list(changes)).tolist(), changes.values(), strict=True))
-    unstored = {}
+    unstored: Unstored = {}
     for item, document in _merge(store.catalogue, by_item, decoded).items():
-        if b'"deleted"' in document and not is_live(fields := current(document)):
-            for place, (time, _), message in by_item[item]:
-                if not message.get("deleted") and time > fields["updated_at"]:
-                    unstored[place] = "deleted"
+        if b'"deleted"' in document and not is_live(current(document)):
+            since = takewhile(lambda own: not own.message.get("deleted"), reversed(by_item[item]))
+            unstored |= {change.place: "deleted" for change in since}
     return unstored
 
 
@@ -60,18 +60,27 @@ class UserChanges:
     def apply(self) -> Unstored:
         unstored = {}
         for change in _changes_in(self._decoded):
-            if change.message.get("deleted"):
-                if not self._erased_anyone(change):
-                    unstored[change.place] = "too_old"
-            elif (fresh := self._unless_erased(change)) is None:
+            apply = self._erase if change.message.get("deleted") else self._update
+            if not apply(change):
                 unstored[change.place] = "too_old"
-            elif self._merged_if_asked(fresh):
-                self._pending.setdefault(change.message["user_id"], []).append(fresh)
         self._save(*self._pending)
         return unstored
 
-    def _erased_anyone(self, change: _Change) -> bool:
-        """An erasure acts as of its arrival, whatever time it states."""
+    def _update(self, change: _Change) -> bool:
+        """Returns False if an erasure has overtaken it, or its merge."""
+        if (fresh := self._unless_erased(change)) is None:
+            return False
+        account, visitor = change.message["user_id"], change.message.get("merge_from")
+        if visitor:
+            self._save(visitor)
+            if obstacle := merge_obstacle(self._store, visitor, account):
+                self._decoded.rejects[change.place] = f"merge_from: {obstacle}"
+                return True
+        self._pending.setdefault(account, []).append(fresh)
+        return not visitor or merge(self._store, visitor, account, fresh.version[0])
+
+    def _erase(self, change: _Change) -> bool:
+        """As of its arrival, whatever time it states. Returns False for a copy of an erasure."""
         store, chunk, user = self._store, self._decoded.chunk, change.message["user_id"]
         offset = chunk.offsets[change.place]
         # A producer's clock may be slow, and would then spare what it means to erase.
@@ -104,17 +113,6 @@ class UserChanges:
                 return change._replace(version=(max(time, erasure.time + 1), offset))
         is_copy = message_print(updated_at, erases=False) in marks.forgotten
         return change if time > erasure.time and not is_copy else None
-
-    def _merged_if_asked(self, change: _Change) -> bool:
-        """False if it was refused."""
-        account, visitor = change.message["user_id"], change.message.get("merge_from")
-        if visitor:
-            self._save(visitor)
-            if obstacle := merge_obstacle(self._store, visitor, account):
-                self._decoded.rejects[change.place] = f"merge_from: {obstacle}"
-                return False
-            merge(self._store, visitor, account, change.version[0])
-        return True
 
     def _save(self, *users: str) -> None:
         changes = {user: self._pending.pop(user) for user in users if user in self._pending}

@@ -29,12 +29,15 @@ def merge_obstacle(store: Store, visitor: str, account: str) -> str | None:
     return None
 
 
-def merge(store: Store, visitor: str, account: str, time: int) -> None:
-    """The visitor's history goes to the first account that it was merged into, and stays there."""
+def merge(store: Store, visitor: str, account: str, time: int) -> bool:
+    """The visitor's history goes to the first account that it was merged into, and stays there.
+
+    Returns False if the visitor has been erased since `time`.
+    """
     sender, receiver = Owner(visitor, True), Owner(account)
     senders_marks, receivers_marks = store.logs.marks([sender, receiver])
     if senders_marks.erasure.time >= time:
-        return
+        return False
 
     def with_visitor(marks: Marks) -> Marks:
         visitors = [*(own for own in marks.visitors if own != visitor), visitor]
@@ -55,6 +58,7 @@ def merge(store: Store, visitor: str, account: str, time: int) -> None:
     store.logs.change_marks(receiver, with_visitor)
     store.logs.change_marks(sender, with_account)
     move_history(store, sender)
+    return True
 
 
 def move_history(store: Store, visitor: Owner) -> None:
