@@ -118,7 +118,8 @@ def test_what_a_history_says_of_an_item(history, weight):
 
 
 @given(st.lists(st.integers(0, 9), max_size=70))
-def test_time_order_is_a_stable_sort(steps):
+@example([(7 * at) % 3 for at in range(300)])  # long enough to be merged
+def test_time_order_is_a_stable_sort_for_one_item(steps):
     log = log_of([(0, "view", step, 1) for step in steps])
     assert time_order(log).tolist() == np.argsort(steps, kind="stable").tolist()
 
@@ -172,7 +173,7 @@ def test_a_newcomer_enters_a_full_row_of_strong_neighbours():
 
 def test_the_clock_counts_events_and_ignores_silence():
     ticks, marks = clock.advance(b"", np.array([10, 10, 20]))
-    assert ticks.tolist() == [1, 2, 3]
+    assert ticks.tolist() == [1, 1, 3]
     assert clock.advance(marks, np.array([10**12]))[0].tolist() == [4]
 
 
@@ -183,7 +184,7 @@ def test_a_late_event_takes_about_the_tick_of_its_time():
     late = np.array([5, 400_000, 990_000])
     ticks, after = clock.advance(marks, late * 100)
     assert np.abs(ticks - late).max() <= 2
-    assert after == marks
+    assert clock.advance(after, np.array([10**9]))[0].tolist() == [1_000_001]
     assert len(marks) < 4000
 
 

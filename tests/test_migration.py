@@ -86,6 +86,15 @@ def test_a_namespace_opens_whole_on_first_use(old, make_app):
         assert not [name for _, name in places(app) if name.startswith(("log:", "notes:", "row:0"))]
 
 
+def test_events_of_one_instant_become_equally_old(old):
+    with connect(old[0]) as connection:
+        pages = connection.store.logs.scan(with_notes=False)
+        records = [own for page in pages for history in page for own in history.records]
+    ticks = [own["tick"] for own in records if own["time"] == contents.START]
+    assert len(ticks) > 5
+    assert len(set(ticks)) == 1
+
+
 def test_links_and_erasures_keep_working(old):
     with connect(old[0]) as connection:
         app = App(connection)

@@ -5,16 +5,18 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
+from xxhash import xxh32_intdigest
 
-from upwell.arrays import Items, first_equal
+from upwell.arrays import Array, Items, first_equal
 from upwell.documents import current, merged
 from upwell.learning.live.records import add_segments, to_records
 from upwell.learning.models.eventlog import EventLog, Extras
 from upwell.learning.segments import of_profile
+from upwell.learning.ties import tie_starts
 from upwell.messages import ID_FIELDS, Kind, MessageParser, now_ms
 from upwell.mirror.variants import products_of
 from upwell.settings import Settings
-from upwell.store.layout import NO_ITEM, RECORD, are_shared
+from upwell.store.layout import NO_ITEM, RECORD, STAMPED, are_shared
 from upwell.store.users import Owner, short_hash, short_hashes
 
 Batches = Iterable[list[bytes]]
@@ -63,12 +65,22 @@ def load(events: Batches, items: Batches, users: Batches, settings: Settings) ->
     copies = first_equal(records["identity"].view(np.int64) + owners)
     kept = np.flatnonzero((copies == np.arange(len(records))) & are_shared(records))
     records, owners = records.take(kept), owners[kept]
-    records["item"] = products_of(enumerate(map(current, catalogue.values())), len(item_ids))[
-        records["item"]
-    ]
+    names = list(item_ids)
+    order = _item_order(records, names, len(catalogue))
+    products = products_of(enumerate(map(current, catalogue.values())), len(names))
+    records["item"] = products[np.argsort(order)[records["item"]]]
     segments = np.array([of_profile(profiles.get(user, b"")) for user in user_ids], np.uint64)
     log = EventLog.of(records, owners, short_hashes(user_ids), segments, extras)
-    return Loaded(log, list(item_ids), list(type_ids), list(catalogue.values()))
+    return Loaded(log, [names[item] for item in order], list(type_ids), list(catalogue.values()))
+
+
+def _item_order(records: Array, names: list[str], declared: int) -> Array:
+    """The declared items, then the others as they appear. Within a tie, a hash decides."""
+    appears = np.full(len(names), len(records))
+    np.minimum.at(appears, records["item"], tie_starts(records["time"], records["flags"] & STAMPED))
+    appears[:declared] = np.arange(-declared, 0)
+    hashes = np.array([xxh32_intdigest(name.encode()) for name in names], np.int64)
+    return np.lexsort((hashes, appears))
 
 
 def _documents(kind: Kind, batches: Batches, settings: Settings) -> dict[str, bytes]:

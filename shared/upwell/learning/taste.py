@@ -7,13 +7,15 @@ import numpy as np
 from upwell.arrays import Array, Items, Mask, Record, Scores, first_equal, kernel
 from upwell.learning.agreement import packed, unpacked
 from upwell.learning.rating_scale import inferred_scale
+from upwell.learning.ties import UNSHUFFLED, tie_rank
 from upwell.settings import Settings
-from upwell.store.layout import BUILT_IN_TYPES, BUY, IMPRESSION, RATE, RETURN
+from upwell.store.layout import BUILT_IN_TYPES, BUY, IMPRESSION, RATE, RETURN, STAMPED
 
 COUNTED_REPEATS = 3  # of one type on one item, each worth half the one before
 # These overrule an earlier dislike. A view does not, nor a comment or share, which may be angry.
 _APPROVALS = tuple(map(BUILT_IN_TYPES.index, ("like", "bookmark", "cart", "buy", "rate")))
 _MAX_QUANTITY_EFFECT = 2.0
+_SHORT_RUN = 64  # up to here, insertion is the quicker sort
 
 
 class Weighting(NamedTuple):
@@ -33,26 +35,52 @@ class Weighting(NamedTuple):
 
 @kernel
 def time_order(log: Array) -> Array:
-    """The indices that sort a log by time, then arrival: a merge sort, skipped if it is sorted."""
-    order = np.arange(len(log))
-    in_order = True
-    for index in range(1, len(log)):
-        in_order &= log[index - 1]["time"] <= log[index]["time"]
-    width = len(log) if in_order else 1
-    while width < len(log):
-        merged = np.empty_like(order)
-        for start in range(0, len(log), 2 * width):
-            middle, end = min(start + width, len(log)), min(start + 2 * width, len(log))
-            left, right = start, middle
-            for slot in range(start, end):
-                if right == end or (
-                    left < middle and log[order[left]]["time"] <= log[order[right]]["time"]
-                ):
-                    merged[slot], left = order[left], left + 1
-                else:
-                    merged[slot], right = order[right], right + 1
-        order, width = merged, 2 * width
+    """The indices that sort a log by time, with ties shuffled as `learning.ties` says."""
+    order, keys = np.arange(len(log)), np.empty(len(log), np.int64)
+    in_order = all_differ = True
+    for at in range(len(log)):
+        keys[at] = log[at]["time"]
+        in_order &= at == 0 or keys[at - 1] <= keys[at]
+        all_differ &= at == 0 or keys[at - 1] < keys[at]
+    if not in_order:
+        _sort(keys, order, 0, len(log))
+    start = len(log) if all_differ else 0
+    while start < len(log):
+        end = start + 1
+        while end < len(log) and keys[end] == keys[start]:
+            end += 1
+        if end - start > 1:
+            for at in range(start, end):
+                record = log[order[at]]
+                # A log does not name its user, so all users' ties are shuffled alike.
+                rank = tie_rank(record["time"], 0, record["item"])
+                keys[at] = rank if record["flags"] & STAMPED else UNSHUFFLED
+            _sort(keys, order, start, end)
+        start = end
     return order
+
+
+@kernel
+def _sort(keys: Array, order: Array, start: int, end: int) -> None:
+    """Sort a span of both arrays by `keys`, stably: short runs by insertion, then by merging."""
+    for run in range(start, end, _SHORT_RUN):
+        for at in range(run + 1, min(run + _SHORT_RUN, end)):
+            key, index, slot = keys[at], order[at], at
+            while slot > run and keys[slot - 1] > key:
+                keys[slot], order[slot], slot = keys[slot - 1], order[slot - 1], slot - 1
+            keys[slot], order[slot] = key, index
+    width, count = _SHORT_RUN, end - start
+    while width < count:
+        old_keys, old_order = keys[start:end].copy(), order[start:end].copy()
+        for run in range(0, count, 2 * width):
+            middle, last = min(run + width, count), min(run + 2 * width, count)
+            left, right = run, middle
+            for slot in range(start + run, start + last):
+                if right == last or (left < middle and old_keys[left] <= old_keys[right]):
+                    keys[slot], order[slot], left = old_keys[left], old_order[left], left + 1
+                else:
+                    keys[slot], order[slot], right = old_keys[right], old_order[right], right + 1
+        width *= 2
 
 
 @kernel
@@ -159,11 +187,11 @@ def own_weights(records: Array, weights: Scores, scale: tuple[float, float]) -> 
 def interactions(
     records: Array, starts: Array, ends: Array, weights: Scores, scale: tuple[float, float]
 ) -> tuple[Array, Items, Scores, Array]:
-    """Logs as a users-by-items CSR matrix of signed weights, and each entry's last tick.
+    """Logs as a users-by-items CSR matrix of signed weights, and where each entry's last act is.
 
     It has no zeros and no empty rows, and a row's most recent item comes first.
     """
-    row_starts, ticks = np.zeros(len(starts) + 1, np.int64), np.empty(len(records), np.int64)
+    row_starts, places = np.zeros(len(starts) + 1, np.int64), np.empty(len(records), np.int64)
     items, values = np.empty(len(records), np.int32), np.empty(len(records), np.float32)
     count = rows = 0
     for user in range(len(starts)):
@@ -172,8 +200,8 @@ def interactions(
         for at in range(len(own)):
             if signed[at] != 0:
                 items[count], values[count] = own[at], signed[at]
-                ticks[count], count = log[last_acts[at]]["tick"], count + 1
+                places[count], count = starts[user] + last_acts[at], count + 1
         if count > row_starts[rows]:
             rows += 1
             row_starts[rows] = count
-    return row_starts[: rows + 1], items[:count], values[:count], ticks[:count]
+    return row_starts[: rows + 1], items[:count], values[:count], places[:count]

@@ -94,9 +94,10 @@ def _give_ticks(store: Store, records: Array, in_time_order: Array) -> None:
         return
     # The cap at bus time can reorder events.
     order = in_time_order[np.argsort(records["time"][in_time_order], kind="stable")]
+    stamped = records["flags"][order] & layout.STAMPED > 0
     while True:
         marks = store.clock()
-        records["tick"][order], advanced = clock.advance(marks, records["time"][order])
+        records["tick"][order], advanced = clock.advance(marks, records["time"][order], stamped)
         if store.swap_clock(marks, advanced):
             return
 

@@ -6,11 +6,13 @@ their layout may change with no code here.
 
 import logging
 import math
+from itertools import chain
 
 import numpy as np
 import orjson
 from xxhash import xxh32_intdigest
 
+from upwell.arrays import Array
 from upwell.bus.streams import holding_the_stream
 from upwell.conditions import ITEM_TIMES
 from upwell.documents import DESCRIBED, current, is_live
@@ -30,6 +32,33 @@ from upwell.store.users import Owner
 log = logging.getLogger(__name__)
 
 _USERS_A_REPORT = 100_000
+
+
+class _FirstTicks:
+    """Format 1 gave the events of one instant a tick each. They now share the first."""
+
+    def __init__(self, store: Store, old: Format1) -> None:
+        # Logs that a stopped run converted are read too, so that the answers stay the same.
+        pages = chain(
+            (layout.Runs.of([own.log for own in page], OLD_RECORD) for page in old.histories()),
+            (
+                layout.Runs.of([own.log for own in page], layout.RECORD)
+                for page in store.logs.scan(with_notes=False)
+            ),
+        )
+        parts = [np.full((2, 1), np.iinfo(np.int64).max)]  # so that every search finds a place
+        for records, _ in pages:
+            stamped = records[records["flags"] & layout.STAMPED > 0]
+            parts.append(np.array([stamped["time"], stamped["tick"]]))
+        times, ticks = np.hstack(parts)
+        order = np.argsort(ticks)
+        self._times, firsts = np.unique(times[order], return_index=True)
+        self._ticks = ticks[order[firsts]]
+
+    def of(self, records: Array) -> Array:
+        places = self._times.searchsorted(records["time"])
+        ties = (records["flags"] & layout.STAMPED > 0) & (self._times[places] == records["time"])
+        return np.where(ties, self._ticks[places], records["tick"])
 
 
 def migrate(store: Store, settings: Settings) -> None:
@@ -58,11 +87,11 @@ def convert(store: Store, settings: Settings) -> None:
         if any(each.of_account.was_erased for each in converted):
             store.note_erasure()
         old.replace_guards(converted)
-    done = 0
+    done, first_ticks = 0, _FirstTicks(store, old)
     for histories in old.histories():
         for history in histories:
             _readmit_lasting_acts(store, history, settings.events_per_user)
-        old.replace_histories(_split(store, histories))
+        old.replace_histories(_split(store, histories, first_ticks))
         if done % _USERS_A_REPORT + len(histories) >= _USERS_A_REPORT:
             log.info("Converted the logs of %s users", f"{done + len(histories):,}")
         done += len(histories)
@@ -108,7 +137,9 @@ def _readmit_lasting_acts(store: Store, history: OldHistory, limit: int) -> None
             store.logs.change_marks(Owner(history.user, is_visitor), lifted)
 
 
-def _split(store: Store, histories: list[OldHistory]) -> list[tuple[OldHistory, list[History]]]:
+def _split(
+    store: Store, histories: list[OldHistory], first_ticks: _FirstTicks
+) -> list[tuple[OldHistory, list[History]]]:
     """Make each record again from its event, in the log of the account or of the visitor."""
     old = layout.Runs.of([history.log for history in histories], OLD_RECORD)
     marks = store.logs.marks([Owner(history.user) for history in histories])
@@ -123,8 +154,9 @@ def _split(store: Store, histories: list[OldHistory]) -> list[tuple[OldHistory, 
     _, _, records, _, notes = to_records(
         events, was["position"], was["time"], store.items, store.types
     )
-    for kept in ("time", "tick", "segments"):
+    for kept in ("time", "segments"):
         records[kept] = was[kept]
+    records["tick"] = first_ticks.of(was)
     records["flags"][brought] |= layout.BY_SESSION_ID
     by_visitor, converted = was["flags"] & layout.BY_VISITOR > 0, []
     for number, history in enumerate(histories):

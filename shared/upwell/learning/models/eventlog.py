@@ -9,9 +9,10 @@ import numpy as np
 from upwell.arrays import Array, first_equal
 from upwell.documents import current
 from upwell.learning.taste import Weighting, interactions, own_weights
+from upwell.learning.ties import tie_ranks, tie_starts
 from upwell.messages import Message
 from upwell.signals.base import Interactions, Tagging, TrainingData
-from upwell.store.layout import IMPRESSION, NOTED
+from upwell.store.layout import IMPRESSION, NOTED, STAMPED
 
 Catalogue = Callable[[], Iterable[tuple[int, Message]]]
 
@@ -33,7 +34,7 @@ class Extras:
 
 @dataclass(frozen=True)
 class EventLog:
-    """Events are numbered in time order, and stored by user."""
+    """Events are numbered in time order, with ties shuffled, and stored by user."""
 
     records: Array  # RECORD; each user's together, in time order
     starts: Array  # of each user's records, and the end
@@ -53,7 +54,10 @@ class EventLog:
         extras: Extras | None = None,
     ) -> "EventLog":
         """From records in any order. Users are renumbered by their first event."""
-        order = np.lexsort((records["tick"], records["time"]))
+        ranks = tie_ranks(records, hashes[owners].astype(np.uint32))
+        order = np.lexsort((records["tick"], ranks, records["time"]))
+        # What the clock would say, had no event been late.
+        ticks = tie_starts(records["time"][order], records["flags"][order] & STAMPED) + 1
         first = first_equal(owners[order].astype(np.int64))
         is_first = first == np.arange(len(order))
         users, owners = owners[order[is_first]], (is_first.cumsum() - 1)[first]
@@ -61,7 +65,7 @@ class EventLog:
         places[by_user] = np.arange(len(order))
         starts = np.append(0, np.bincount(owners).cumsum())
         records = records.take(order[by_user])
-        records["tick"] = by_user + 1  # what the clock would say, had no event been late
+        records["tick"] = ticks[by_user]
         return cls(
             records, starts, places, owners, hashes[users], segments[users], extras or Extras()
         )
@@ -116,9 +120,11 @@ class EventLog:
         starts = self.starts[:-1]
         ends = starts + np.bincount(self.owners[:end], minlength=len(starts))
 
-        *matrix, ticks = interactions(self.records, starts, ends, *weighting)
-        ages = (ticks.max(initial=0) - np.maximum(ticks, 0)).astype(np.float32)
-        users = self.owners[ticks[matrix[0][:-1]] - 1]  # by row: one with no taste has none
+        *matrix, places = interactions(self.records, starts, ends, *weighting)
+        ticks = self.records["tick"][places]
+        ages = (ticks.max(initial=0) - ticks).astype(np.float32)
+        # By row: a user with no taste has none.
+        users = self.starts.searchsorted(places[matrix[0][:-1]], "right") - 1
         return TrainingData(
             item_count,
             Interactions(*matrix),

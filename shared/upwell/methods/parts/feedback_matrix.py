@@ -84,10 +84,10 @@ def likes_in(data: TrainingData, situated: bool) -> Feedback:
     situations = None
     if situated and data.log and data.weighting:
         log = data.log()
-        starts, items, weights, ticks = interactions(
+        starts, items, weights, places = interactions(
             log.records, log.starts[:-1], log.starts[1:], *data.weighting
         )
-        situations = situations_of(log.records, log.places[ticks - 1])
+        situations = situations_of(log.records, places)
     return Feedback(starts, items, np.sign(weights), False, situations)
 
 
