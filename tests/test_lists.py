@@ -6,8 +6,9 @@ import pytest
 from tests.harness import DAY, MINUTE, event, visit
 from upwell.errors import InvalidInputError, NotReadyError, UnavailableError
 from upwell.messages import now_ms
+from upwell.mirror.activity import HALF_LIVES, SINCE
 from upwell.mirror.mirror import Mirror
-from upwell.mirror.popularity import HALF_LIVES, Popularity
+from upwell.mirror.popularity import Popularity
 from upwell.signals import trending
 from upwell.signals.base import Taste
 from upwell.store.layout import ACT
@@ -187,9 +188,9 @@ def test_popularity_and_its_ranking_match_a_plain_sum():
     ages = acts["tick"].max() - acts["tick"]
     for rung, half_life in enumerate(HALF_LIVES):
         expected = np.bincount(acts["item"], acts["weight"] * 0.5 ** (ages / half_life), 3000)
-        assert (popularity.values * popularity.decay())[:3000, rung] == pytest.approx(
-            expected, abs=1e-9
-        )
+        assert (popularity.values * popularity.activity.decay()[SINCE])[
+            :3000, rung
+        ] == pytest.approx(expected, abs=1e-9)
     everything = np.arange(3000, dtype=np.int32)
     for allowed in (everything >= 0, everything % 100 == 99):
         plain = np.argsort(-ranking.score(query, everything) * allowed, kind="stable")[:10]

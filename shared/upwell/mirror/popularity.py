@@ -1,9 +1,11 @@
-"""Each item's decayed activity, on a ladder of half-lives."""
+"""What the feed of acts says: each item's activity and dates, and the latest acts."""
 
 import numpy as np
 
-from upwell.arrays import Array, Arrays, grown, kernel
+from upwell.arrays import Array, Arrays, Items, grown, kernel
 from upwell.errors import UnavailableError
+from upwell.mirror.activity import ALL_TIME, Activity
+from upwell.mirror.first_acts import FirstActs, keep_earliest
 from upwell.mirror.recent import Recent
 from upwell.mirror.variants import Variants
 from upwell.mirror.windows import ARRAYS, Windows
@@ -11,47 +13,62 @@ from upwell.store.feeds import number_of
 from upwell.store.layout import ACT, ERASED, unpack
 from upwell.store.store import Store
 
-HALF_LIVES = np.array([2.0**p for p in (5, 7, 9, 11, 13, 15, 17, 20, 23, 26)] + [np.inf])  # ticks
+# The columns of `dates`, each 0 until there is such an act. The first three are of any act.
 FIRST_TICK, LAST_TICK, FIRST_TIME = range(3)
-_MAX_DOUBLINGS = 800  # a float64 holds 1,023
+# The others are of the two earliest users, since one backdated event can move only the first.
+_EARLIEST_TICK, SECOND_TICK, _EARLIEST_TIME, SECOND_TIME = range(3, 7)
+TOUCHES_KEPT = 1 << 17
 SNAPSHOT = "popularity"
 
 
 class Popularity:
-    """Forward decay: an act adds weight * 2^((tick - landmark) / half-life), so nothing is
-    rewritten as time passes. `values * decay()` is the activity as of now.
-    """
+    """It depends on the order of the feed, and not on how that was divided into batches."""
 
     def __init__(
         self, arrays: Arrays | None = None, stamp: bytes = b"", *, windows: bool = False
     ) -> None:
         arrays = arrays or {}
-        self.values = arrays.get("values", np.zeros((0, len(HALF_LIVES))))  # (items, half-lives)
-        self._landmarks = arrays.get("landmarks", np.zeros(len(HALF_LIVES)))
-        self._totals = self.values.sum(axis=0)
-        self.dates = arrays.get(
-            "dates", np.zeros((0, 3), np.int64)
-        )  # by item; 0 until its first act
-        self.now, self.time = arrays.get("now", np.zeros(2, np.int64)).tolist()  # of the latest act
+        self.activity = Activity(arrays)
+        self.dates = arrays.get("dates", np.zeros((0, SECOND_TIME + 1), np.int64))
+        self.first_acts = FirstActs(arrays.get("first_acts"))
         self.recent = Recent(arrays.get("recent"))
         self.windows = Windows(arrays) if windows else None  # large, and seldom asked for
-        self.own = self.values[:, -1].copy()  # all-time, by item even where variants are pooled
+        self.own = self.values[:, ALL_TIME].copy()  # by item even where variants are pooled
         self._variants = Variants()
+        self._touched = np.zeros(TOUCHES_KEPT, np.int32)  # the items of the acts last added
         self.stamp = stamp  # on the feed
-        self.erasures = 0  # seen by this copy
+        self.added = self.erasures = 0  # acts and erasures seen by this copy
+
+    @property
+    def values(self) -> Array:
+        """(items, half-lives). The last column is all-time activity; see `Activity` for others."""
+        return self.activity.since
+
+    @property
+    def now(self) -> int:
+        """The latest act's tick."""
+        return int(self.activity.now)
+
+    @property
+    def time(self) -> int:
+        """The latest act's time."""
+        return self.activity.present.time
 
     def arrays(self) -> Arrays:
-        return {
-            "values": self.values,
-            "landmarks": self._landmarks,
-            "dates": self.dates,
-            "now": np.array([self.now, self.time]),
-            "recent": self.recent.held(),
-        } | (self.windows.arrays() if self.windows else {})
+        return (
+            self.activity.arrays()
+            | {
+                "dates": self.dates,
+                "first_acts": self.first_acts.times,
+                "recent": self.recent.held(),
+            }
+            | (self.windows.arrays() if self.windows else {})
+        )
 
     def make_room(self, item_count: int) -> None:
-        self.values = grown(self.values, item_count)
+        self.activity.make_room(item_count)
         self.dates = grown(self.dates, item_count)
+        self.first_acts.make_room(item_count)
         self.own = grown(self.own, item_count)
         self.recent.make_room(item_count)
 
@@ -62,14 +79,8 @@ class Popularity:
             items = np.flatnonzero(
                 (products != np.arange(len(products))) & (self.own[: len(products)] != 0)
             )
-            np.add.at(self.values, products[items], self.values[items])
-            self.values[items] = 0
-            for item in items[np.argsort(-self.dates[items, FIRST_TICK])].tolist():
-                own, shared = self.dates[item], self.dates[products[item]]
-                last = max(own[LAST_TICK], shared[LAST_TICK])
-                if not 0 < shared[FIRST_TICK] <= own[FIRST_TICK]:
-                    shared[:] = own
-                shared[LAST_TICK] = last
+            self.activity.move(items, products[items])
+            _pool_dates(self.dates, items, products)
             acts = self.recent.held().view(ACT)
             acts["item"] = variants.products[acts["item"]]
             self.recent = Recent(acts.view(np.uint8))
@@ -77,31 +88,39 @@ class Popularity:
 
     def add(self, acts: Array) -> None:
         if (erasures := acts["type"] == ERASED).any():
-            start = 0
-            for end in np.flatnonzero(erasures).tolist():
-                self.add(acts[start:end])
-                self.recent.forget(acts["user"][end])
-                start, self.erasures = end + 1, self.erasures + 1
-            acts = acts[start:]
+            for run in np.split(acts, np.flatnonzero(np.diff(erasures)) + 1):
+                if run[0]["type"] == ERASED:
+                    self.recent.forget(run["user"])
+                    self.erasures += len(run)
+                else:
+                    self.add(run)
+            return
         if not len(acts):
             return
         self.make_room(int(acts["item"].max()) + 1)
         if self.windows:
             self.windows.add(acts)
         np.add.at(self.own, acts["item"], acts["weight"].astype(np.float64))
+        self.first_acts.add(acts)
         if len(self._variants.products):
             acts["item"] = self._variants.products[acts["item"]]
-        self.now = max(self.now, int(acts["tick"].max()))
-        self.time = max(self.time, int(acts["time"].max()))
-        _add(self.values, self.dates, self._totals, self._landmarks, self.now, acts)
+        self.activity.add(acts)
+        _note(self.dates, self._touched, self.added, acts)
+        self.added += len(acts)
         self.recent.add(acts)
 
-    def shares(self) -> Array:
-        """`values * shares()` is each item's share of all activity."""
-        return np.asarray(1 / np.maximum(self._totals, 1e-300))
+    def items_since(self, added: int) -> Items:
+        """The items of the acts added since that count, which is at most TOUCHES_KEPT ago."""
+        return self._touched[np.arange(added, self.added) % TOUCHES_KEPT]
 
-    def decay(self) -> Array:
-        return np.asarray(np.exp2((self._landmarks - self.now) / HALF_LIVES))
+
+def warm() -> None:
+    """Compile the kernels that only a late act, a silence, a return or a variant needs."""
+    popularity, acts = Popularity(), np.zeros(4, ACT)
+    acts["tick"], acts["time"], acts["weight"] = (2, 1, 3, 1), (0, 0, 1 << 40, 0), (1, 1, 1, -1)
+    popularity.add(acts[:1])
+    popularity.add(acts[::-1].copy())
+    _pool_dates(popularity.dates, np.zeros(0, np.int64), np.zeros(0, np.int32))
 
 
 def followed(
@@ -132,25 +151,28 @@ def _follow(store: Store, popularity: Popularity, stamp: bytes) -> bool:
 
 
 @kernel
-def _add(
-    values: Array, dates: Array, totals: Array, landmarks: Array, now: int, acts: Array
-) -> None:
-    for rung in range(len(HALF_LIVES)):
-        doublings = (now - landmarks[rung]) / HALF_LIVES[rung]
-        if doublings > _MAX_DOUBLINGS:
-            landmarks[rung], factor = now, np.exp2(-doublings)
-            totals[rung] *= factor
-            for item in range(len(values)):
-                value = values[item, rung] * factor
-                values[item, rung] = value if value > 1e-290 else 0  # denormals are slow
-    for act in acts:
+def _span(own: Array, first_tick: int, first_time: int, last_tick: int) -> None:
+    if own[FIRST_TICK] == 0 or (first_tick, first_time) < (own[FIRST_TICK], own[FIRST_TIME]):
+        own[FIRST_TICK], own[FIRST_TIME] = first_tick, first_time
+    own[LAST_TICK] = max(own[LAST_TICK], last_tick)
+
+
+@kernel
+def _note(dates: Array, touched: Items, added: int, acts: Array) -> None:
+    for at, act in enumerate(acts):
+        touched[(added + at) % TOUCHES_KEPT] = act["item"]
         own, tick = dates[act["item"]], max(act["tick"], 1)
-        if own[FIRST_TICK] == 0 or tick < own[FIRST_TICK]:
-            own[FIRST_TICK], own[FIRST_TIME] = tick, act["time"]
-        own[LAST_TICK] = max(own[LAST_TICK], tick)
-        for rung in range(len(HALF_LIVES)):
-            gain = act["weight"] * np.exp2((act["tick"] - landmarks[rung]) / HALF_LIVES[rung])
-            totals[rung] += gain
-            total = values[act["item"], rung] + gain
-            # Taking back all of a float32 weight may leave a trace of it.
-            values[act["item"], rung] = total if abs(total) > 1e-6 * abs(gain) else 0
+        _span(own, tick, act["time"], tick)
+        if act["first"] and act["weight"] > 0:
+            keep_earliest(own, _EARLIEST_TICK, SECOND_TICK, tick)
+            keep_earliest(own, _EARLIEST_TIME, SECOND_TIME, act["time"] or 1)
+
+
+@kernel
+def _pool_dates(dates: Array, items: Array, products: Items) -> None:
+    for item in items:
+        own, shared = dates[item], dates[products[item]]
+        _span(shared, own[FIRST_TICK], own[FIRST_TIME], own[LAST_TICK])
+        for first, last in ((_EARLIEST_TICK, SECOND_TICK), (_EARLIEST_TIME, SECOND_TIME)):
+            for column in range(first, last + 1):
+                keep_earliest(shared, first, last, own[column])

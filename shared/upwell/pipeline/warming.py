@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from upwell.mirror import popularity
 from upwell.mirror.scene import Scene
 from upwell.pipeline import strategies
 from upwell.pipeline.features import SOURCES, facts_of, gathered
@@ -14,9 +15,11 @@ from upwell.store.layout import ACT, PAIR, RECORD
 
 
 def warm(settings: Settings) -> None:
+    popularity.warm()
     scene, acts = Scene(settings), np.zeros(2, ACT)
     acts["item"], acts["weight"], acts["segments"] = (0, 1), 1, 1
     scene.make_room(2)
+    scene.catalogue.born(slice(None))
     scene.popularity.add(acts)
     scene.content.update([0], [{"title": "warm"}])
     scene.rows[0] = np.array([(4, 1, 1)], PAIR).tobytes()

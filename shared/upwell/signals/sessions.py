@@ -9,6 +9,7 @@ whole users. `just-after` is fast-decaying co-occurrence: what people went on to
 import numpy as np
 
 from upwell.arrays import Array, Items, Scores, best, kernel
+from upwell.mirror.activity import age_ms, freshness
 from upwell.mirror.popularity import Popularity
 from upwell.mirror.recent import (
     LIKED,
@@ -69,25 +70,32 @@ class JustAfter(Tallied):
 class Hot(Tallied):
     def __init__(self, popularity: Popularity) -> None:
         self._popularity = popularity
-        self._written, self._tally = -1, unless_empty(_latest(popularity.recent.ring.acts, 0, 0))
+        self._seen, self._tally = (0, 0), self._counted()
 
     def encode(self, taste: Taste) -> Tally | None:
-        recent = self._popularity.recent
-        if self._written != recent.written:
-            found = _latest(recent.ring.acts, recent.written, self._popularity.time)
-            self._written, self._tally = recent.written, unless_empty(found)
+        if self._seen != (seen := (self._popularity.added, self._popularity.erasures)):
+            self._seen, self._tally = seen, self._counted()
         return self._tally
+
+    def _counted(self) -> Tally | None:
+        recent, present = self._popularity.recent, self._popularity.activity.present
+        return unless_empty(_latest(recent.ring.acts, recent.written, *present))
 
 
 @kernel
-def _latest(acts: Array, written: int, time: int) -> tuple[Items, Array, Array]:
+def _latest(
+    acts: Array, written: int, time: int, divide: int, unpaid_ms: int
+) -> tuple[Items, Array, Array]:
     voted, votes, count = np.empty(_HOT_ACTS, np.int32), np.empty((_HOT_ACTS, 6), np.float32), 0
-    for age in range(min(written, _HOT_ACTS)):
-        act = acts[slot(written - age)]
-        minutes = (time - act["time"]) / 60_000
+    age = 0  # in acts; those of one tie are all as old as its last
+    for back in range(min(written, _HOT_ACTS)):
+        act = acts[slot(written - back)]
+        age = age if act["tick"] == acts[slot(written - age)]["tick"] else back
+        elapsed = age_ms(act["time"], time, divide, unpaid_ms)
+        minutes, worth = elapsed / 60_000, freshness(elapsed)
         halvings = (age / 32, age / 2, age / 8, minutes / 5, minutes / 60, age / 128)
         for column in range(6):
-            vote = np.exp2(-halvings[column]) if halvings[column] < 14 else 0
+            vote = worth * np.exp2(-halvings[column]) if halvings[column] < 14 else 0
             votes[count, column] = vote * (1 if act["first"] else 0.3 * (column < 5))
         voted[count] = act["item"]
         count += act["weight"] > 0
