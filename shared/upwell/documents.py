@@ -17,6 +17,8 @@ Version = tuple[int, int]
 DESCRIBED = "described"
 # Begins the name of a null field that holds a profile change's `updated_at`, while that is ahead.
 _AHEAD = "@"
+# The offset of an item's first change, if events had made the item known by then.
+_AFTER_EVENTS = -1
 _NOT_FIELDS = ("updated_at", "deleted", "merge_from", "visitor_only")
 
 
@@ -47,8 +49,11 @@ def merged(document: bytes, changes: Iterable[tuple[Version, Message]]) -> bytes
     if not is_item and "deleted" in showing[0][2]:
         return b""  # an erased account is no account, and its marks refuse the older changes
     # An item's first change stays, even with nothing to show: its time is the item's age.
-    if is_item and list(first := min(layers)) != showing[-1][:2]:
-        showing.append([*first, {}])
+    if is_item:
+        time, offset = min(layers)
+        first = [time, _AFTER_EVENTS if any(at == _AFTER_EVENTS for _, at in layers) else offset]
+        if first != showing[-1][:2]:
+            showing.append([*first, {}])
     return orjson.dumps(showing[::-1])
 
 
@@ -113,6 +118,12 @@ def is_live(fields: Message) -> bool:
     return bool(fields) and "deleted" not in fields
 
 
-def first_time(document: bytes) -> int:
-    """When an item was first declared."""
-    return int(document[2 : document.index(b",")])
+def known_from_events(time: int) -> bytes:
+    """The document to start from, for an item whose events came before its first change."""
+    return orjson.dumps([[time, _AFTER_EVENTS, {}]])
+
+
+def first_declaration(document: bytes) -> tuple[int, bool]:
+    """When an item was first declared, and whether that was the first that was heard of it."""
+    time, offset, _ = document.split(b",", 2)
+    return int(time[2:]), int(offset) != _AFTER_EVENTS

@@ -12,10 +12,11 @@ import numpy as np
 from upwell.arrays import Array, Items, Mask, grown
 from upwell.comparing import Value, id_of
 from upwell.conditions import ITEM_ID, ITEM_TIMES, Condition, Test
-from upwell.documents import current, first_time, is_live
+from upwell.documents import current, first_declaration, is_live
 from upwell.errors import InvalidInputError
 from upwell.messages import milliseconds_of
 from upwell.mirror.columns import Column, Probe, Rows
+from upwell.mirror.first_acts import birth_times
 from upwell.mirror.item_fields import ItemFields
 from upwell.mirror.matching import Matcher, probe_of
 from upwell.mirror.variants import Variants
@@ -38,12 +39,13 @@ class Selection:
 
 class Catalogue:
     def __init__(self, first_acts: Callable[[int], Array], *, declared_only: bool) -> None:
-        """`first_acts` gives the time of each of so many items' first act, or 0."""
+        """`first_acts` gives so many rows of `FirstActs.times`."""
         self.stamp = b""  # on the feed
         self.count = 0
         self.variants = Variants()
         self.fields = ItemFields()
         self.declared_at = np.zeros(0, np.int64)
+        self._declared_first = np.zeros(0, np.bool_)  # before any event on the item
         self._first_acts = first_acts
         self._listable = np.array([not declared_only, True, False, False])
         self._status = np.zeros(0, np.uint8)
@@ -63,6 +65,7 @@ class Catalogue:
             self._published = grown(self._published, capacity, -_NEVER)
             self._expires = grown(self._expires, capacity, _NEVER)
             self.declared_at = grown(self.declared_at, capacity)
+            self._declared_first = grown(self._declared_first, capacity)
             self.variants.make_room(capacity)
             self.fields.make_room(capacity)
             self._selections.clear()
@@ -120,9 +123,8 @@ class Catalogue:
 
     def born(self, rows: Rows) -> Array:
         published, acted = self._published[rows], self._first_acts(len(self._status))[rows]
-        return np.where(
-            published > -_NEVER, published, np.where(acted, acted, self.declared_at[rows])
-        )
+        heard_of = birth_times(acted, self.declared_at[rows], self._declared_first[rows])
+        return np.where(published > -_NEVER, published, heard_of)
 
     def column(self, field: str, option: str) -> Column:
         if field not in self.fields:
@@ -167,8 +169,9 @@ class Catalogue:
         fields = current(document)
         available = _AVAILABLE if fields.get("available", True) else _UNAVAILABLE
         self._status[item] = available if is_live(fields) else _DELETED
-        if not self.declared_at[item]:
-            self.declared_at[item] = first_time(document)
+        declared_at, is_first = first_declaration(document)
+        if self.declared_at[item] != declared_at:
+            self.declared_at[item], self._declared_first[item] = declared_at, is_first
             self.declarations += 1
         self._published[item] = fields.get("published_at", -_NEVER)
         self._expires[item] = fields.get("expires_at", _NEVER)

@@ -11,7 +11,7 @@ from upwell.arrays import Array, Arrays
 from upwell.learning.taste import Weighting
 from upwell.mirror.catalogue import Catalogue
 from upwell.mirror.newcomers import Newcomers
-from upwell.mirror.popularity import FIRST_TIME, Popularity
+from upwell.mirror.popularity import Popularity
 from upwell.settings import Settings
 from upwell.signals import content, cooccurrence, personal, segment, sessions, trending
 from upwell.signals.base import Signal
@@ -105,7 +105,7 @@ class Scene:
 
     def _first_acts(self, count: int) -> Array:
         self.popularity.make_room(count)
-        return self.popularity.dates[:count, FIRST_TIME]
+        return self.popularity.first_acts.times[:count]
 
     def install(self, name: str, model: Any) -> None:
         if name == SWITCH:

@@ -1,10 +1,10 @@
 """Applies item and user messages. Every step here is safe to repeat."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple, Protocol, TypeVar
 
-from upwell.documents import Version, current, in_bus_order, is_live, merged
+from upwell.documents import Version, current, in_bus_order, is_live, known_from_events, merged
 from upwell.learning.live.decoding import Decoded
 from upwell.learning.live.erasing import erase_marked, mark_erased, owners_to_erase
 from upwell.learning.live.merging import merge, merge_obstacle
@@ -37,9 +37,10 @@ def apply_item_changes(store: Store, decoded: Decoded) -> Unstored:
     changes: dict[str, list[_Change]] = {}
     for change in _changes_in(decoded):
         changes.setdefault(change.message["item_id"], []).append(change)
+    known = set(store.items.find(list(changes)).tolist())
     by_item = dict(zip(store.items.assign(list(changes)).tolist(), changes.values(), strict=True))
     unstored: Unstored = {}
-    for item, document in _merge(store.catalogue, by_item, decoded).items():
+    for item, document in _merge(store.catalogue, by_item, decoded, known).items():
         if b'"deleted"' in document and not is_live(current(document)):
             since = takewhile(lambda own: not own.message.get("deleted"), reversed(by_item[item]))
             unstored |= {change.place: "deleted" for change in since}
@@ -136,12 +137,17 @@ def _arrival(bus_time: int) -> int:
 
 
 def _merge(
-    documents: _Documents[Key], changes: dict[Key, list[_Change]], decoded: Decoded
+    documents: _Documents[Key],
+    changes: dict[Key, list[_Change]],
+    decoded: Decoded,
+    known_items: Container[Key] = (),
 ) -> dict[Key, bytes]:
-    """Returns the new documents."""
+    """Returns the new documents. `known_items` had their ids before these changes."""
 
     def changed(key: Key, document: bytes) -> bytes:
         own = [(change.version, change.message) for change in changes[key]]
+        if not document and key in known_items:
+            document = known_from_events(min(time for (time, _), _ in own))
         return merged(
             document, in_bus_order(document, own) if decoded.chunk.producer_dated else own
         )
