@@ -5,7 +5,9 @@ import pytest
 from tests.harness import DAY, App, event
 from upwell.documents import first_declaration, known_from_events, merged
 from upwell.learning.live.rebuild import rebuild
+from upwell.learning.live.restoring import restore_record
 from upwell.messages import now_ms
+from upwell.store.backup import write_backup
 
 
 def views(item, users, days_ago=0):
@@ -76,6 +78,17 @@ def test_one_backdated_view_leaves_a_new_item_new(shop, steps):
         declare(shop, "new") if step == "declared" else shop.send(views("new", 5))
     shop.send(views("new", 1, 400))
     assert new_items(shop) == ({"new"} if "declared" in steps else set(), {"new"})
+
+
+def test_so_it_does_through_a_rebuild_and_a_restore(shop, make_app, tmp_path):
+    shop.send(views("new", 5))
+    shop.send(views("new", 1, 400))
+    rebuild(shop.store, shop.settings)
+    write_backup(shop.store, tmp_path / "copy")
+    restored = make_app()
+    restore_record(restored.store, restored.connection.bus, tmp_path / "copy", restored.settings)
+    rebuild(restored.store, restored.settings)
+    assert new_items(shop) == new_items(restored) == (set(), {"new"})
 
 
 def test_a_history_that_is_imported_after_the_catalogue_dates_its_items(shop):

@@ -145,6 +145,17 @@ def test_a_pages_events_count_once_their_item_is_known_and_a_rebuild_has_run(app
     assert (app.popularity(), app.ids("v0")) == ({"new": 21}, [])
 
 
+@pytest.mark.parametrize(
+    "flood", [("a", "view", "none"), ("a", "impression", "low"), ("made-up", "view", "low")]
+)
+def test_a_pages_flood_does_not_age_what_others_did(app, flood):
+    app.send([{"user_id": f"u{n}", "item_id": "ab"[n < 30], "type": "view"} for n in range(31)])
+    app.send([from_page(f"v{n}", *flood) for n in range(3000)])
+    app.send([from_page(f"w{n}", "a") for n in range(5)])
+    assert app.ids(strategy="trending") == ["b", "a"]
+    assert app.mirror.scene.popularity.now == 36
+
+
 def test_an_event_with_no_trust_shapes_only_its_own_visitors_list(app):
     app.send(visit("ann", "ab") + [event(f"u{n}", "c") for n in range(3)])
     totals, pairs = app.popularity(), app.pairs()

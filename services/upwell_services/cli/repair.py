@@ -69,6 +69,7 @@ def backup_command(file: Path, **flags: Any) -> None:
     """Copy the namespace to FILE, while it runs."""
     from upwell.bus.streams import holding_the_stream
     from upwell.files.writer import replacing
+    from upwell.learning.live.rebuild import save_first_arrivals
     from upwell.scrubbing import drop_erased_letters
     from upwell.settings import load_settings
     from upwell.store.backup import write_backup
@@ -78,6 +79,7 @@ def backup_command(file: Path, **flags: Any) -> None:
         lease = holding_the_stream(connection.store.server)
         with lease.awaited(), replacing(file) as draft:
             drop_erased_letters(connection.store)
+            save_first_arrivals(connection.store)
             write_backup(connection.store, draft)
             draft.chmod(0o600)
     click.echo(f"Backed up to {file}.")

@@ -18,6 +18,11 @@ class FirstActs:
     def make_room(self, item_count: int) -> None:
         self.times = grown(self.times, item_count)
 
+    @property
+    def first_arrivals(self) -> Array:
+        """A view of the one column that the logs cannot give again."""
+        return self.times[:, _ARRIVED_FIRST]
+
     def add(self, acts: Array) -> None:
         _note(self.times, acts)
 

@@ -93,6 +93,7 @@ def _record(store: Store) -> Iterator[Command]:
         yield from _histories(store.logs, [history for history in page if history.log])
     places: list[Place] = [*product(range(SHARDS), ("marks", "profiles"))]
     places += [("meta", name) for name in ("catalogue", "flagged", "user-attributes")]
+    places.append(("meta", "first-arrivals"))
     places += [("trials", name) for name in store.experiments.key_names()]
     places += [("bus", kind) for kind in KINDS]
     places += [("bus", "dead-letters"), ("meta", "items:ids"), ("meta", "types:ids")]

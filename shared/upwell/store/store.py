@@ -168,6 +168,15 @@ class Store:
         setting = ("SET", self.server.key("meta", "flagged"), packed)
         self.server.run([setting, ("HSET", self._state, "flagged", xxh3_64_hexdigest(packed))])
 
+    def first_arrivals(self) -> Array:
+        """By item, the time of the act that arrived first, as of the last rebuild or backup."""
+        packed = self.server.call("GET", self.server.key("meta", "first-arrivals"))
+        return unpack(packed or b"", np.dtype("<i8"))
+
+    def save_first_arrivals(self, times: Array) -> None:
+        packed = times.astype("<i8").tobytes()
+        self.server.call("SET", self.server.key("meta", "first-arrivals"), packed)
+
     def memory(self) -> tuple[int, int]:
         """The bytes that Redis uses, and may use, summed over its nodes."""
         reports = self.server.info("memory").values()

@@ -94,12 +94,25 @@ def _give_ticks(store: Store, records: Array, in_time_order: Array) -> None:
         return
     # The cap at bus time can reorder events.
     order = in_time_order[np.argsort(records["time"][in_time_order], kind="stable")]
-    stamped = records["flags"][order] & layout.STAMPED > 0
+    is_passive = _are_passive(records)[order]
+    ticking, passive = order[~is_passive], order[is_passive]
+    stamped = records["flags"][ticking] & layout.STAMPED > 0
     while True:
-        marks = store.clock()
-        records["tick"][order], advanced = clock.advance(marks, records["time"][order], stamped)
+        marks = advanced = store.clock()
+        if len(ticking):
+            times = records["time"][ticking]
+            records["tick"][ticking], advanced = clock.advance(marks, times, stamped)
+        if len(passive):
+            records["tick"][passive] = clock.ticks_at(advanced, records["time"][passive])
         if store.swap_clock(marks, advanced):
             return
+
+
+def _are_passive(records: Array) -> Mask:
+    """A page may send these by the thousand, so they must not move the clock and age all else."""
+    from_page = records["flags"] & layout.FROM_PAGE > 0
+    is_idle = ~layout.are_shared(records) | (records["type"] == layout.IMPRESSION)
+    return np.asarray(from_page & is_idle)
 
 
 def _remind_clock(store: Store, stored: Array) -> None:

@@ -65,6 +65,12 @@ def advance(packed: bytes, times: Array, stamped: Mask | None = None) -> tuple[A
     return ticks, clock.packed()
 
 
+def ticks_at(packed: bytes, times: Array) -> Array:
+    """What the clock showed at these times."""
+    marks = _Clock.unpacked(packed).marks
+    return np.asarray(np.interp(times, *marks.T)) if len(marks) else np.zeros(len(times))
+
+
 def at_least(packed: bytes, time: int, tick: int) -> bytes:
     latest, reached = np.frombuffer(packed, "<i8")[-2:] if packed else (time, 0)
     return (

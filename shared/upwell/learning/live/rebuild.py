@@ -5,6 +5,7 @@ everything after them meanwhile, so consumers go back and count that into it as 
 a crash.
 """
 
+import contextlib
 import logging
 import time
 from collections.abc import Callable
@@ -16,11 +17,11 @@ import orjson
 from upwell.arrays import Array
 from upwell.bus.base import Offsets
 from upwell.bus.streams import holding_the_stream
-from upwell.errors import UpwellError
+from upwell.errors import UnavailableError, UpwellError
 from upwell.learning import agreement, rating_scale, rows
 from upwell.learning.live.batch import shared_delta
 from upwell.learning.taste import Weighting
-from upwell.mirror.popularity import SNAPSHOT, Popularity
+from upwell.mirror.popularity import SNAPSHOT, Popularity, followed
 from upwell.settings import Settings
 from upwell.store.counts import Counts, Move, before
 from upwell.store.feeds import number_of
@@ -43,6 +44,7 @@ def rebuild(
     if not (lease := holding_the_stream(store.server)).take():
         raise UpwellError("A rebuild, backup or restore of this namespace is already running.")
     with lease.kept():
+        save_first_arrivals(store)
         return recount(store, settings, on_progress)
 
 
@@ -59,7 +61,15 @@ def recount_if_rescaled(store: Store, settings: Settings) -> None:
     elif (lease := holding_the_stream(store.server)).take():
         log.info("Counting again, on a rating scale of %g to %g", *latest)
         with lease.kept():
+            save_first_arrivals(store)
             recount(store, settings)
+
+
+def save_first_arrivals(store: Store) -> None:
+    """They date items, and a recount would take a backdated act for the first to arrive."""
+    if stamp := store.state().popularity:
+        with contextlib.suppress(UnavailableError):  # a rebuild is also how lost counts are mended
+            store.save_first_arrivals(followed(store, None, stamp).first_acts.first_arrivals)
 
 
 def recount(
@@ -87,7 +97,7 @@ def recount(
             on_progress(total)
     agreed = dict.fromkeys(("ratings", "first_votes"), ratings.decode())
     agreed["learning"] = agreement.packed(settings).decode()
-    _switch(store, new, _popularity_of(np.concatenate(acts)), agreed)
+    _switch(store, new, _popularity_of(np.concatenate(acts), store.first_arrivals()), agreed)
     _wait_for_consumers(store, old.all_applied(of_this_generation=True))
     store.catch_up(store.state())
     old.delete(len(store.items.names))
@@ -114,8 +124,10 @@ def _with_known_items(ids: dict[str, int], history: History, marks: Marks) -> tu
     return history._replace(log=records.tobytes()), marks
 
 
-def _popularity_of(acts: Array) -> Popularity:
+def _popularity_of(acts: Array, first_arrivals: Array) -> Popularity:
     popularity, order = Popularity(windows=True), np.argsort(acts["tick"], kind="stable")
+    popularity.make_room(len(first_arrivals))
+    popularity.first_acts.first_arrivals[: len(first_arrivals)] = first_arrivals
     for start in range(0, len(acts), _ACTS_AT_ONCE):
         popularity.add(acts.take(order[start : start + _ACTS_AT_ONCE]))
     return popularity
