@@ -17,11 +17,11 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.common import spread
 from benchmarks.stream import TYPES, standard_stream
+from upwell.algorithms.factor import als
+from upwell.algorithms.factor.least_squares import solve_rows
+from upwell.algorithms.parts.vectors import VectorIndex
+from upwell.feedback.training_data import Interactions, TrainingData
 from upwell.settings import Settings
-from upwell.signals import als
-from upwell.signals.base import Interactions, TrainingData
-from upwell.signals.least_squares import solve_rows
-from upwell.signals.vectors import VectorIndex
 
 MAX_WEIGHT = 15
 MAX_PEER_ITERATIONS = 40

@@ -19,9 +19,9 @@ from benchmarks.stream import catalogue, standard_stream
 from tests.harness import eventually
 from tests.running import command
 from tests.servers import free_port
-from upwell.connection import connect
+from upwell.engine.connection import connect
 from upwell.files.writer import write_file
-from upwell.messages import KINDS, with_readable_times
+from upwell.schema.messages import KINDS, with_readable_times
 from upwell.settings import Settings
 
 SIZES = {

@@ -11,7 +11,7 @@ import psutil
 from confluent_kafka import Producer
 
 from tests.servers import KafkaBroker, RedisServer
-from upwell.delivery import Delivery
+from upwell.engine.delivery import Delivery
 from upwell.settings import Settings
 
 

@@ -18,7 +18,7 @@ from benchmarks.stream import standard_stream
 from tests.harness import eventually
 from tests.running import service, serving
 from tests.servers import redis_cluster
-from upwell.connection import connect
+from upwell.engine.connection import connect
 
 # Partitions, consumers and Redis nodes.
 LAYOUTS = ((1, 1, 1), (16, 1, 1), (16, 2, 1), (16, 4, 1), (16, 8, 1), (16, 4, 4), (16, 4, 16))

@@ -14,7 +14,7 @@ from benchmarks.options import timed
 from benchmarks.stream import TYPES, standard_stream
 from tests.harness import eventually
 from tests.running import service, serving, upwell
-from upwell.connection import connect
+from upwell.engine.connection import connect
 
 EVENTS, BASKET, REQUESTS = 200_000, 500, 100
 

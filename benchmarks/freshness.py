@@ -18,7 +18,7 @@ from benchmarks.load import percentiles
 from benchmarks.stream import standard_stream
 from tests.harness import eventually
 from tests.running import service, serving, upwell
-from upwell.connection import connect
+from upwell.engine.connection import connect
 
 RATE, PRELOADED = 5000, 500_000
 

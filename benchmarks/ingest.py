@@ -22,7 +22,7 @@ from benchmarks.common import (
 from benchmarks.stream import standard_stream
 from tests.harness import eventually
 from tests.running import service
-from upwell.connection import connect
+from upwell.engine.connection import connect
 
 WINDOW, BATCH, SLICES, SLICE = 20, 1000, 10, 10_000
 

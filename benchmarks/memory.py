@@ -8,7 +8,7 @@ import orjson
 from benchmarks.common import deliver, redis_server, settings_for
 from benchmarks.stream import catalogue, standard_stream
 from tests.harness import consuming
-from upwell.learning.live.expiry import expire
+from upwell.ingest.expiry import expire
 
 SHAPES = {
     "standard": (2_000_000, 100_000, 50_000),

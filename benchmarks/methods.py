@@ -15,14 +15,14 @@ from itertools import compress
 import numpy as np
 
 from benchmarks.accuracy import FOLDER, read
+from upwell.algorithms.registry import METHODS, MODELS
 from upwell.evaluation.loading import load
 from upwell.evaluation.metrics import ndcg
 from upwell.evaluation.rehearsal import Rehearsal
 from upwell.files.options import ReadOptions
 from upwell.files.reader import read_files
-from upwell.pipeline import strategies
+from upwell.ranking import strategies
 from upwell.settings import Settings
-from upwell.signals.registry import METHODS, MODELS
 
 LOGS = ("movietweetings", "ciaodvd")
 BUILT_IN = ("popular", "trending", "cooccurrence", *MODELS, "rule-based", "sheep")

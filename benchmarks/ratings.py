@@ -25,14 +25,14 @@ from scipy.sparse import csr_matrix
 from threadpoolctl import threadpool_limits
 
 from benchmarks.accuracy import FOLDER
-from upwell.learning.models.eventlog import EventLog
-from upwell.learning.taste import Weighting, acted_on
-from upwell.methods.parts.learner import Training
-from upwell.methods.settings import BlendPart
+from upwell.algorithms.base import Person, Taste
+from upwell.algorithms.parts.learner import Training
+from upwell.algorithms.registry import model_module
+from upwell.config.methods import BlendPart
+from upwell.feedback.eventlog import EventLog
+from upwell.feedback.taste import Weighting, acted_on
+from upwell.schema.layout import RATE, RECORD
 from upwell.settings import Settings
-from upwell.signals.base import Person, Taste
-from upwell.signals.registry import model_module
-from upwell.store.layout import RATE, RECORD
 
 SCALES = {"movietweetings": (0.0, 10.0), "ciaodvd": (1.0, 5.0)}
 TRAIN, VALIDATION, TEST = range(3)

@@ -22,10 +22,10 @@ from benchmarks.common import deliver
 from benchmarks.serving import stocked
 from benchmarks.stream import START_MS, standard_stream
 from tests.running import service, serving
-from upwell.connection import connect
-from upwell.experiments import arm_of, unit_of
-from upwell.metrics.recording import BOUNDS_MS, histogram
+from upwell.engine.connection import connect
+from upwell.feedback.experiments import arm_of, unit_of
 from upwell.store.metrics import KEPT_MINUTES, last_minutes
+from upwell.store.recording import BOUNDS_MS, histogram
 
 
 class Size(NamedTuple):

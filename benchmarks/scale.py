@@ -9,7 +9,7 @@ from benchmarks.common import cpu_seconds, deliver, megabytes, redis_server, set
 from benchmarks.serving import list_paths
 from benchmarks.stream import standard_stream
 from tests.running import service, serving
-from upwell.connection import connect
+from upwell.engine.connection import connect
 
 
 def refresh(settings):

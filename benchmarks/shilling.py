@@ -25,10 +25,10 @@ from benchmarks import accuracy
 from upwell.evaluation.loading import load
 from upwell.evaluation.metrics import answer_ranks, ndcg
 from upwell.evaluation.rehearsal import Rehearsal
-from upwell.learning.models.eventlog import EventLog
-from upwell.learning.models.lockstep import flagged
+from upwell.feedback.eventlog import EventLog
+from upwell.schema.layout import BUILT_IN_TYPES, RATE, RECORD, STAMPED
 from upwell.settings import Settings
-from upwell.store.layout import BUILT_IN_TYPES, RATE, RECORD, STAMPED
+from upwell.training.lockstep import flagged
 
 LOGS = (*accuracy.LOGS, "ciaodvd")
 STRATEGIES = ("rules", "trending", "cooccurrence")

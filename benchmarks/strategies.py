@@ -23,7 +23,7 @@ from benchmarks.options import timed
 from benchmarks.stream import START_MS, catalogue, standard_stream
 from tests.harness import App
 from tests.running import serving
-from upwell.connection import connect
+from upwell.engine.connection import connect
 from upwell.settings import Settings
 
 
@@ -92,7 +92,7 @@ def stocked(size, **options):
 
 def fit_seconds(app):
     """By strategy, from the lines that a refresh logs."""
-    logger, lines = logging.getLogger("upwell.learning.models.training"), BufferingHandler(1000)
+    logger, lines = logging.getLogger("upwell.training.training"), BufferingHandler(1000)
     logger.setLevel(logging.INFO)
     logger.addHandler(lines)
     try:

@@ -15,7 +15,7 @@ from benchmarks.common import spread
 from benchmarks.serving import list_paths, stocked
 from benchmarks.stream import standard_stream
 from tests.running import serving
-from upwell.connection import connect
+from upwell.engine.connection import connect
 
 RATE, SWAP_SECONDS = 1000, 2
 

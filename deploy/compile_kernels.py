@@ -5,13 +5,13 @@ from pathlib import Path
 
 import orjson
 
-from upwell.delivery import Delivery
-from upwell.messages import Kind, Message, now_ms
-from upwell.mirror.mirror import Mirror
-from upwell.pipeline.recommender import recommend
-from upwell.pipeline.strategies import readiness
-from upwell.pipeline.warming import warm
-from upwell.queries import Query
+from upwell.engine.delivery import Delivery
+from upwell.engine.mirror import Mirror
+from upwell.engine.recommender import recommend
+from upwell.ranking.strategies import readiness
+from upwell.ranking.warming import warm
+from upwell.schema.messages import Kind, Message, now_ms
+from upwell.schema.queries import Query
 from upwell.settings import Settings
 from upwell_services.cli.session import consumer_for, session
 from upwell_services.cli.shop import Shop

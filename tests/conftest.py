@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.harness import BROWSER_PATIENCE_MS, App
 from tests.servers import KafkaBroker, RedisServer
-from upwell.connection import connect
+from upwell.engine.connection import connect
 from upwell.settings import Settings
 
 hypothesis.settings.register_profile(
@@ -102,4 +102,4 @@ def app(make_app):
 
 @pytest.fixture
 def uncompacted(monkeypatch):
-    monkeypatch.setattr("upwell.learning.rows.ROW_LIMIT", 10**6)
+    monkeypatch.setattr("upwell.feedback.rows.ROW_LIMIT", 10**6)

@@ -9,17 +9,17 @@ import numpy as np
 import orjson
 
 from upwell.bus.base import Chunk, source_name
-from upwell.connection import connect
-from upwell.export import everything_on, stored
-from upwell.learning.live.ingest import Ingest
-from upwell.learning.models.refresh import refresh
-from upwell.messages import now_ms
-from upwell.mirror.mirror import Mirror
-from upwell.pipeline.recommender import recommend
-from upwell.queries import Query
-from upwell.receipts import Receipt, key_of, new_receipt
-from upwell.store.layout import PAIR, RELATION_BITS, ROW_HEADER, unpack
+from upwell.engine.connection import connect
+from upwell.engine.export import everything_on, stored
+from upwell.engine.mirror import Mirror
+from upwell.engine.recommender import recommend
+from upwell.ingest.ingest import Ingest
+from upwell.schema.layout import PAIR, RELATION_BITS, ROW_HEADER, unpack
+from upwell.schema.messages import now_ms
+from upwell.schema.queries import Query
+from upwell.schema.receipts import Receipt, key_of, new_receipt
 from upwell.store.store import Person
+from upwell.training.refresh import refresh
 from upwell_services.consumer.service import consume
 
 START = 1_700_000_000_000

@@ -26,7 +26,7 @@ from benchmarks.gorse.stock import label, stock
 from benchmarks.stream import standard_stream
 from tests.harness import eventually
 from tests.running import service, serving
-from upwell.connection import connect
+from upwell.engine.connection import connect
 
 
 def rates(ours, theirs):

@@ -26,10 +26,10 @@ from pydantic_settings import (
     TomlConfigSettingsSource,
 )
 
+from upwell.config.mappings import Mapping, MappingName
+from upwell.config.methods import MethodSettings
 from upwell.errors import UpwellError
-from upwell.mapping.definition import Mapping, MappingName
-from upwell.methods.settings import MethodSettings
-from upwell.queries import Scenario
+from upwell.schema.queries import Scenario
 
 SETTINGS_FILE = "upwell.toml"
 

@@ -14,8 +14,8 @@ from tests.faults.load import Load
 from tests.faults.proxy import PATIENCE_SECONDS, Proxy, Traps
 from tests.running import environment
 from tests.servers import KafkaBroker, RedisServer, free_port
-from upwell.connection import connect
-from upwell.running import every
+from upwell.base.running import every
+from upwell.engine.connection import connect
 from upwell.settings import Settings
 
 CONSUMERS = 3

@@ -23,7 +23,7 @@ def without_offset_check():
 
 
 def without_identity_check():
-    from upwell.learning.live import admission
+    from upwell.ingest import admission
 
     admit = admission.admit
 

@@ -11,7 +11,7 @@ from kafka.errors import KafkaError
 
 from tests.faults.proxy import PATIENCE_SECONDS
 from tests.harness import MINUTE, random_events
-from upwell.running import every
+from upwell.base.running import every
 
 
 def endless_events(seed):

@@ -8,9 +8,9 @@ import orjson
 
 from tests.harness import App, event
 from tests.servers import RedisServer
-from upwell.connection import connect
+from upwell.engine.connection import connect
 from upwell.errors import UnavailableError
-from upwell.messages import now_ms
+from upwell.schema.messages import now_ms
 
 ROUNDING = 2e-3
 

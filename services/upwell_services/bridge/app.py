@@ -12,8 +12,8 @@ from aiokafka.errors import KafkaError
 from faust.app.base import BootStrategy
 from faust.transport.drivers import aiokafka as driver
 
-from upwell.bus.kafka_clients import Clients
-from upwell.bus.kafka_unpacking import Allowance
+from upwell.bus.kafka.clients import Clients
+from upwell.bus.kafka.unpacking import Allowance
 from upwell.mapping.mapper import Received
 from upwell.settings import Settings
 from upwell_services.bridge.unpacking import unpack_within

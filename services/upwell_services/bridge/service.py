@@ -8,16 +8,16 @@ from functools import partial
 
 from kafka import KafkaAdminClient
 
+from upwell.base.running import patiently
 from upwell.bus.base import MessagesTooLargeError
-from upwell.bus.kafka_clients import Clients
-from upwell.bus.kafka_errors import reported
-from upwell.connection import Connection
+from upwell.bus.kafka.clients import Clients
+from upwell.bus.kafka.errors import reported
+from upwell.engine.connection import Connection
 from upwell.errors import UpwellError
 from upwell.mapping.forwarding import forward, metrics
 from upwell.mapping.mapper import Mapper, Outcome, Received
-from upwell.metrics.recording import Recorder
-from upwell.running import patiently
 from upwell.settings import Settings
+from upwell.store.recording import Recorder
 from upwell_services.bridge.app import BridgeApp
 from upwell_services.bridge.unpacking import Unreadable
 

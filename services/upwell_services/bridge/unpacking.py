@@ -8,8 +8,8 @@ from aiokafka.consumer import fetcher
 from kafka.record import MemoryRecords
 from kafka.record.default_records import DefaultRecord
 
-from upwell.bus.kafka_batches import compile_kernels, end_of, inflate, rows_of
-from upwell.bus.kafka_unpacking import Allowance
+from upwell.bus.kafka.batches import compile_kernels, end_of, inflate, rows_of
+from upwell.bus.kafka.unpacking import Allowance
 
 
 class Unreadable(bytes):

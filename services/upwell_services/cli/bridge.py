@@ -23,10 +23,10 @@ if TYPE_CHECKING:
 @connection_flags
 def bridge_command(sample: BinaryIO | None, mapping: str | None, **flags: Any) -> None:
     """Turn your apps' own Kafka topics into events, items and users."""
-    from upwell.listening import probes
-    from upwell.log_format import start_logging
-    from upwell.running import stop_on_signals
+    from upwell.base.running import stop_on_signals
     from upwell.settings import load_settings
+    from upwell_services.listening import probes
+    from upwell_services.log_format import start_logging
 
     if sample:
         _dry_run(sample, mapping, load_settings(**flags))
@@ -39,7 +39,7 @@ def bridge_command(sample: BinaryIO | None, mapping: str | None, **flags: Any) -
         import faust  # noqa: F401
     except ModuleNotFoundError:
         raise UpwellError('The bridge needs its extra: pip install "upwell[bridge]"') from None
-    from upwell.connection import connect_service
+    from upwell.engine.connection import connect_service
     from upwell_services.bridge.service import bridge, source_topics
 
     source_topics(settings)  # a mistake shows before any wait for Redis
@@ -53,7 +53,7 @@ def bridge_command(sample: BinaryIO | None, mapping: str | None, **flags: Any) -
 def _dry_run(sample: BinaryIO, name: str | None, settings: "Settings") -> None:
     import orjson
 
-    from upwell.mapping.definition import Mapping, presets
+    from upwell.config.mappings import Mapping, presets
     from upwell.mapping.forwarding import totals
     from upwell.mapping.mapper import Mapper, Received
 

@@ -7,9 +7,9 @@ import time
 
 import click
 
+from upwell.base.tether import TetheredProcess
 from upwell.errors import UpwellError
 from upwell.settings import Settings
-from upwell.tether import TetheredProcess
 
 _STOP_SECONDS = 20.0
 _STEADY_SECONDS = 60.0  # a service that lasted this long starts with a clean record

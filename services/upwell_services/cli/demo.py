@@ -16,17 +16,17 @@ import click
 import httpx
 import orjson
 
-from upwell.delivery import Delivery
-from upwell.embedded import DEMO_STORE
+from upwell.engine.delivery import Delivery
+from upwell.engine.embedded import DEMO_STORE
 from upwell.errors import UnavailableError
-from upwell.messages import Kind, Message, now_ms
+from upwell.schema.messages import Kind, Message, now_ms
 from upwell.settings import Settings, load_settings
 from upwell_services.cli.shop import Shop
 from upwell_services.cli.stack import Stack, running_stack
 from upwell_services.serving.demo import DEMO_SCENARIO
 
 if TYPE_CHECKING:
-    from upwell.connection import Connection
+    from upwell.engine.connection import Connection
 
 DEMO_NAMESPACE = "upwell-demo"
 DEMO_REFRESH_SECONDS = 120.0
@@ -41,7 +41,9 @@ _MISTAKE = {"user_id": "shopper-1", "item_id": "sku-1", "type": "wishlist"}
 
 def run_demo(flags: dict[str, Any]) -> None:
     with running_stack(_demo_settings(flags), store=DEMO_STORE) as stack:
-        from upwell.connection import connect  # slow, so not before the services have started
+        from upwell.engine.connection import (
+            connect,  # slow, so not before the services have started
+        )
 
         click.echo("Opening the demo shop. The first start takes longer: it compiles the kernels.")
         shop = Shop()

@@ -8,11 +8,11 @@ from pathlib import Path
 import click
 import orjson
 
-from upwell.delivery import Delivery
+from upwell.engine.delivery import Delivery
 from upwell.errors import UpwellError
 from upwell.files.options import ReadOptions
 from upwell.files.reader import Reading, read_files
-from upwell.messages import Kind, with_readable_times
+from upwell.schema.messages import Kind, with_readable_times
 from upwell.settings import Settings
 from upwell_services.cli.common import counted, progress_bar
 from upwell_services.cli.rejects import RejectLog

@@ -5,7 +5,7 @@ import random
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from upwell.messages import Message
+from upwell.schema.messages import Message
 
 MODELS_PER_KIND = 7
 

@@ -11,8 +11,8 @@ import click
 from upwell_services.cli.common import FILE_TO_WRITE, connection_flags, counted, progress_bar
 
 if TYPE_CHECKING:
-    from upwell.mirror.mirror import Mirror
-    from upwell.queries import Query
+    from upwell.engine.mirror import Mirror
+    from upwell.schema.queries import Query
 
 _OPTIONS = ("n", "category", "scenario", "strategy", "fields", "explain")
 
@@ -40,8 +40,8 @@ def recommend_command(user: str | None, file: Path | None, visitors: bool, **fla
     if visitors and file is None:
         raise click.UsageError("--visitors goes with --all.")
 
-    from upwell.mirror.mirror import Mirror
-    from upwell.queries import Query, validated
+    from upwell.engine.mirror import Mirror
+    from upwell.schema.queries import Query, validated
     from upwell.settings import load_settings
     from upwell_services.cli.session import session
 
@@ -69,8 +69,8 @@ def recommend_command(user: str | None, file: Path | None, visitors: bool, **fla
 
 
 def _write_all(mirror: Mirror, query: Query, file: Path, visitors: bool) -> None:
+    from upwell.engine.bulk import audience, lists_for
     from upwell.files.lists import write_lists
-    from upwell.pipeline.bulk import audience, lists_for
 
     with progress_bar() as progress:
         users = audience(mirror.store, visitors=visitors)
@@ -84,7 +84,7 @@ def _show(mirror: Mirror, query: Query) -> None:
     from rich.table import Table
     from rich.text import Text
 
-    from upwell.pipeline.recommender import recommend
+    from upwell.engine.recommender import recommend
 
     (answer,) = recommend(mirror, [query])
     if isinstance(answer, Exception):
@@ -102,7 +102,7 @@ def _show(mirror: Mirror, query: Query) -> None:
 
 
 def _columns(mirror: Mirror, query: Query) -> list[str]:
-    from upwell.queries import overlaid
+    from upwell.schema.queries import overlaid
 
     if scenario := mirror.settings.scenarios.get(query.scenario or ""):
         query = overlaid(scenario, query)

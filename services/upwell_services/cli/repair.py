@@ -16,9 +16,9 @@ def dead_letters_command(replay: bool, **flags: Any) -> None:
     """Print the refused messages with their reasons, as JSON Lines."""
     import orjson
 
-    from upwell.dead_letters import revived
-    from upwell.delivery import Delivery
-    from upwell.erased_letters import screened
+    from upwell.bus.dead_letters import revived
+    from upwell.bus.erased_letters import screened
+    from upwell.engine.delivery import Delivery
     from upwell.settings import load_settings
     from upwell_services.cli.session import consumer_for, session
 
@@ -49,7 +49,7 @@ def rebuild_command(**flags: Any) -> None:
     """Count the stored events again with these settings, while lists go on being served."""
     from rich.console import Console
 
-    from upwell.learning.live.rebuild import rebuild
+    from upwell.ingest.rebuild import rebuild
     from upwell.settings import load_settings
     from upwell_services.cli.session import session
     from upwell_services.worker.service import work_once
@@ -68,9 +68,9 @@ def rebuild_command(**flags: Any) -> None:
 def backup_command(file: Path, **flags: Any) -> None:
     """Copy the namespace to FILE, while it runs."""
     from upwell.bus.streams import holding_the_stream
+    from upwell.engine.scrubbing import drop_erased_letters
     from upwell.files.writer import replacing
-    from upwell.learning.live.rebuild import save_first_arrivals
-    from upwell.scrubbing import drop_erased_letters
+    from upwell.ingest.rebuild import save_first_arrivals
     from upwell.settings import load_settings
     from upwell.store.backup import write_backup
     from upwell_services.cli.session import session
@@ -91,9 +91,9 @@ def backup_command(file: Path, **flags: Any) -> None:
 def restore_command(file: Path, **flags: Any) -> None:
     """Load a backup into an empty namespace, on any Redis and either bus."""
     from upwell.bus.streams import StreamsBus
-    from upwell.learning.live.ingest import Ingest
-    from upwell.learning.live.rebuild import rebuild
-    from upwell.learning.live.restoring import restore_record
+    from upwell.ingest.ingest import Ingest
+    from upwell.ingest.rebuild import rebuild
+    from upwell.ingest.restoring import restore_record
     from upwell.settings import load_settings
     from upwell.store.backup import check_backup
     from upwell_services.cli.session import session

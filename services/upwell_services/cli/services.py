@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from upwell.exiting import exit_on_signals
+from upwell.base.exiting import exit_on_signals
 from upwell_services.cli.common import connection_flags, listening_flags
 
 
@@ -44,17 +44,17 @@ def demo_command(**flags: Any) -> None:
 @connection_flags
 def consumer_command(**flags: Any) -> None:
     """Apply the bus to Redis. Run as many as there are partitions."""
-    from upwell.listening import probes
-    from upwell.log_format import start_logging
-    from upwell.running import stop_on_signals
+    from upwell.base.running import stop_on_signals
     from upwell.settings import load_settings
+    from upwell_services.listening import probes
+    from upwell_services.log_format import start_logging
 
     stop, settings = stop_on_signals(), load_settings(**flags)
     start_logging("consumer")
     # A batch is many objects that hold no cycles, and its two threads hand over often.
     gc.set_threshold(1_000_000)
     sys.setswitchinterval(0.0005)
-    from upwell.connection import connect_service
+    from upwell.engine.connection import connect_service
     from upwell_services.consumer.service import consume
 
     with (
@@ -70,15 +70,15 @@ def consumer_command(**flags: Any) -> None:
 @connection_flags
 def worker_command(once: bool, **flags: Any) -> None:
     """Refresh the models."""
-    from upwell.listening import probes
-    from upwell.log_format import start_logging
     from upwell.settings import load_settings
+    from upwell_services.listening import probes
+    from upwell_services.log_format import start_logging
 
     settings = load_settings(**flags)
     start_logging("worker")
     # A refresh may be left at any point, so a stop need not wait for one.
     stop = threading.Event() if once else _exit_on_signals_from_now()
-    from upwell.connection import connect_service
+    from upwell.engine.connection import connect_service
     from upwell_services.cli.session import session
     from upwell_services.worker.service import work, work_once
 
@@ -102,9 +102,9 @@ def worker_command(once: bool, **flags: Any) -> None:
 @connection_flags
 def serve_command(**flags: Any) -> None:
     """Serve lists and take writes over HTTP."""
-    from upwell.listening import probes
-    from upwell.log_format import start_logging
     from upwell.settings import load_settings
+    from upwell_services.listening import probes
+    from upwell_services.log_format import start_logging
 
     stop, settings = _exit_on_signals_from_now(), load_settings(**flags)
     start_logging("serving")
@@ -117,7 +117,7 @@ def serve_command(**flags: Any) -> None:
     sys.setswitchinterval(0.001)
     # Numba loads SciPy and its BLAS if it can: 35 MB that no serving kernel uses.
     sys.modules.setdefault("scipy", None)  # type: ignore[arg-type]
-    from upwell.connection import connect_service
+    from upwell.engine.connection import connect_service
     from upwell_services.serving.access import check_exposure
     from upwell_services.serving.service import serve
 

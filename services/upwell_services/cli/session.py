@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
-from upwell.embedded import find_private_redis, is_demo, private_redis
+from upwell.engine.embedded import find_private_redis, is_demo, private_redis
 from upwell.errors import UpwellError
 from upwell.settings import Settings
 from upwell_services.cli.children import Child, environment_of
 
 if TYPE_CHECKING:
-    from upwell.connection import Connection
+    from upwell.engine.connection import Connection
 
 # It has nothing left to do, or the command has failed and must not wait for the compiler.
 _CONSUMER_STOP_SECONDS = 3.0
@@ -18,7 +18,7 @@ _CONSUMER_STOP_SECONDS = 3.0
 
 @contextmanager
 def session(settings: Settings, *, create: bool = False) -> Iterator["Connection"]:
-    from upwell.connection import connect
+    from upwell.engine.connection import connect
 
     with _redis_for(settings, create=create), connect(settings) as connection:
         yield connection
@@ -46,7 +46,7 @@ def own_redis(settings: Settings, store: str = "redis") -> Iterator[str]:
         try:
             yield url
         finally:
-            from upwell.scrubbing import scrub_before_stopping
+            from upwell.engine.scrubbing import scrub_before_stopping
 
             scrub_before_stopping(url, settings)
 

@@ -8,7 +8,7 @@ import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from upwell.messages import Message
+from upwell.schema.messages import Message
 from upwell_services.cli.products import (
     DEPARTMENTS,
     Department,

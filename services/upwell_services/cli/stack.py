@@ -9,12 +9,12 @@ from tempfile import TemporaryDirectory
 import httpx
 from pydantic import SecretStr
 
-from upwell.embedded import find_private_redis
+from upwell.engine.embedded import find_private_redis
 from upwell.errors import UpwellError
-from upwell.listening import listen
 from upwell.settings import Settings
 from upwell_services.cli.children import Child, environment_of
 from upwell_services.cli.session import own_redis
+from upwell_services.listening import listen
 from upwell_services.serving.access import check_exposure
 
 # They stop in the reverse order: serving drains while the consumer still applies its writes.

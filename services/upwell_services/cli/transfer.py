@@ -18,7 +18,7 @@ from upwell_services.cli.common import (
 from upwell_services.cli.file_flags import file_flags
 
 if TYPE_CHECKING:
-    from upwell.messages import Kind
+    from upwell.schema.messages import Kind
 
 _KIND = click.argument("kind", type=click.Choice(["events", "items", "users"]))
 
@@ -48,7 +48,7 @@ def import_command(
 @connection_flags
 def export_command(kind: Kind, file: Path, **flags: Any) -> None:
     """Write what is stored to a .jsonl, .csv or .parquet file that `import` reads."""
-    from upwell.export import stored
+    from upwell.engine.export import stored
     from upwell.files.writer import format_for, write_file
     from upwell.settings import load_settings
     from upwell_services.cli.session import session

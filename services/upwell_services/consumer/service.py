@@ -6,14 +6,14 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 
+from upwell.base.running import RETRY_SECONDS, patiently, release_freed_memory
 from upwell.bus.base import Bus, Offsets, Reader
-from upwell.connection import Connection
+from upwell.engine.connection import Connection
 from upwell.errors import UnavailableError
-from upwell.learning.live.ingest import Ingest
-from upwell.learning.live.warming import warm
-from upwell.metrics.recording import Recorder
-from upwell.running import RETRY_SECONDS, patiently, release_freed_memory
+from upwell.ingest.ingest import Ingest
+from upwell.ingest.warming import warm
 from upwell.store.counts import OffsetsMovedError
+from upwell.store.recording import Recorder
 from upwell.store.store import Store
 
 log = logging.getLogger(__name__)

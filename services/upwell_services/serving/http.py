@@ -24,8 +24,8 @@ from upwell.errors import (
     QuotaError,
     UpwellError,
 )
-from upwell.messages import MAX_ID_LENGTH
-from upwell.metrics.recording import Recorder
+from upwell.schema.messages import MAX_ID_LENGTH
+from upwell.store.recording import Recorder
 from upwell_services.serving.access import Access, Right
 from upwell_services.serving.bodies import MAX_BODY_BYTES, MAX_PAGE_BODY_BYTES, read_body
 

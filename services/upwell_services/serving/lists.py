@@ -10,14 +10,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from upwell.connection import Connection
+from upwell.base.running import RETRY_SECONDS, release_freed_memory
+from upwell.engine.connection import Connection
+from upwell.engine.mirror import LoadedModel, Mirror
+from upwell.engine.recommender import recommend
 from upwell.errors import UnavailableError, UpwellError
-from upwell.mirror.mirror import LoadedModel, Mirror
-from upwell.pipeline.recommender import recommend
-from upwell.pipeline.strategies import check_settings
-from upwell.pipeline.warming import warm
-from upwell.queries import Query
-from upwell.running import RETRY_SECONDS, release_freed_memory
+from upwell.ranking.strategies import check_settings
+from upwell.ranking.warming import warm
+from upwell.schema.queries import Query
 from upwell.settings import SETTINGS_FILE, Settings, load_settings
 from upwell.store.store import Store
 from upwell_services.serving.batcher import Batcher

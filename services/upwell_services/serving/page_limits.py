@@ -11,12 +11,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
-from upwell.connection import Connection
+from upwell.base.running import RETRY_SECONDS
+from upwell.engine.connection import Connection
 from upwell.errors import OverloadedError, QuotaError, UpwellError
-from upwell.messages import Message, owner_of
-from upwell.metrics.recording import Recorder
-from upwell.running import RETRY_SECONDS
+from upwell.schema.messages import Message, owner_of
 from upwell.store.quotas import DAY_SECONDS, Allowance, Charge, Quotas
+from upwell.store.recording import Recorder
 from upwell_services.serving.addresses import Proxies
 from upwell_services.serving.batcher import Batcher
 

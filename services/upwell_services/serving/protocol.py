@@ -15,7 +15,7 @@ import httptools
 import orjson
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
-from upwell.listening import (
+from upwell_services.listening import (
     MAX_DISCARDED_BYTES,
     MAX_HEAD_BYTES,
     MAX_HEADER_BYTES,

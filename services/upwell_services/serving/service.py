@@ -8,11 +8,11 @@ from functools import partial
 import uvicorn
 import uvloop
 
-from upwell.connection import Connection
-from upwell.listening import listen
+from upwell.base.running import every
+from upwell.engine.connection import Connection
 from upwell.metrics import gauges
-from upwell.metrics.recording import Recorder
-from upwell.running import every
+from upwell.store.recording import Recorder
+from upwell_services.listening import listen
 from upwell_services.serving.access import Access
 from upwell_services.serving.http import Api
 from upwell_services.serving.lists import Lists

@@ -1,10 +1,10 @@
 """Puts webhooks' bodies on the bus, through the mappings in the settings."""
 
-from upwell.connection import Connection
+from upwell.engine.connection import Connection
 from upwell.errors import UpwellError
 from upwell.mapping.forwarding import forward, metrics
 from upwell.mapping.mapper import Mapper, Outcome, Received
-from upwell.metrics.recording import Recorder
+from upwell.store.recording import Recorder
 from upwell_services.serving.batcher import Batcher
 
 

@@ -9,15 +9,15 @@ from typing import NamedTuple
 from pydantic_core import from_json, to_json
 
 from upwell.bus.base import MessagesTooLargeError, Offsets
-from upwell.connection import Connection
+from upwell.engine.connection import Connection
 from upwell.errors import (
     ForbiddenError,
     InvalidInputError,
     UnavailableError,
     UpwellError,
 )
-from upwell.learning.live.merging import merge_obstacle
-from upwell.messages import (
+from upwell.ingest.merging import merge_obstacle
+from upwell.schema.messages import (
     ID_FIELDS,
     KINDS,
     MAX_MESSAGE_BYTES,
@@ -27,9 +27,9 @@ from upwell.messages import (
     MessageParser,
     owner_of,
 )
-from upwell.metrics.recording import Recorder
-from upwell.receipts import Receipt, key_of, new_receipt
-from upwell.replies import Accepted
+from upwell.schema.receipts import Receipt, key_of, new_receipt
+from upwell.schema.replies import Accepted
+from upwell.store.recording import Recorder
 from upwell_services.serving.batcher import Batcher
 from upwell_services.serving.page_limits import PageLimits
 

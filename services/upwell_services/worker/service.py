@@ -3,17 +3,17 @@
 import logging
 import time
 
-from upwell.connection import Connection
+from upwell.algorithms.registry import published
+from upwell.base.running import every, release_freed_memory
+from upwell.engine.connection import Connection
+from upwell.engine.scrubbing import scrub_if_due
 from upwell.errors import UnavailableError, UpwellError
-from upwell.learning.live.expiry import expire
-from upwell.learning.live.rebuild import recount_if_rescaled
-from upwell.learning.models.refresh import messages_seen, refresh
-from upwell.messages import now_ms
+from upwell.ingest.expiry import expire
+from upwell.ingest.rebuild import recount_if_rescaled
 from upwell.metrics import gauges
-from upwell.running import every, release_freed_memory
-from upwell.scrubbing import scrub_if_due
-from upwell.signals.registry import published
+from upwell.schema.messages import now_ms
 from upwell.store.store import Store
+from upwell.training.refresh import messages_seen, refresh
 
 log = logging.getLogger(__name__)
 

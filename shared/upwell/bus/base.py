@@ -4,10 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from upwell.errors import InvalidInputError
-from upwell.messages import Kind
-
-DEAD_LETTERS = "dead-letters"
-RECEIPT_KEY = b"upwell-receipt:"  # messages under such a key have their outcomes tallied
+from upwell.schema.messages import Kind
 
 # The next offset of each source. A source is a partition, named as in `source_name`.
 Offsets = dict[str, int]

@@ -12,10 +12,11 @@ from typing import Any
 
 import orjson
 
-from upwell.bus.base import DEAD_LETTERS, RECEIPT_KEY, Chunk, Letters, Offsets, Resume, source_name
+from upwell.base.paging import pages_of
+from upwell.bus.base import Chunk, Letters, Offsets, Resume, source_name
 from upwell.errors import UnavailableError
-from upwell.messages import KINDS, Kind
-from upwell.paging import pages_of
+from upwell.schema.messages import DEAD_LETTERS, KINDS, Kind
+from upwell.schema.receipts import RECEIPT_KEY
 from upwell.store.lease import Lease
 from upwell.store.server import Command, Script, Server
 

@@ -5,7 +5,7 @@ from upwell.client.blocking import Client
 from upwell.client.failures import DeliveryError, RefusedError, Undelivered
 from upwell.client.shapes import Event, Item, Options, Query, User
 from upwell.errors import InvalidInputError, UnavailableError, UpwellError
-from upwell.replies import Recommendations
+from upwell.schema.replies import Recommendations
 
 __all__ = [
     "AsyncClient",

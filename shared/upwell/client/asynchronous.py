@@ -21,8 +21,8 @@ from upwell.client.shapes import (
 )
 from upwell.client.stamping import Messages, sealed
 from upwell.errors import UnavailableError, UpwellError
-from upwell.messages import Kind
-from upwell.replies import (
+from upwell.schema.messages import Kind
+from upwell.schema.replies import (
     Absence,
     Accepted,
     Experiments,

@@ -13,7 +13,7 @@ from upwell.client.asynchronous import AsyncClient
 from upwell.client.config import Config
 from upwell.client.stamping import one_or_many
 from upwell.errors import UpwellError
-from upwell.replies import Recommendations
+from upwell.schema.replies import Recommendations
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

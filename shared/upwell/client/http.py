@@ -13,7 +13,7 @@ from upwell.client.failures import BusyError, RefusedError
 from upwell.client.retrying import retried
 from upwell.client.shapes import Id
 from upwell.errors import InvalidInputError, UnavailableError, UpwellError
-from upwell.messages import Message
+from upwell.schema.messages import Message
 
 _BUSY = frozenset({429, 502, 503, 504})
 _STRUCTURED = frozenset({"filter", "boost", "bury", "pin", "promote", "max_per"})

@@ -10,7 +10,7 @@ from kafka import KafkaProducer, errors
 from upwell.client.config import Config
 from upwell.client.stamping import Sealed
 from upwell.errors import UnavailableError, UpwellError
-from upwell.messages import Kind
+from upwell.schema.messages import Kind
 
 
 class Topics:

@@ -11,8 +11,8 @@ from upwell.client.failures import RefusedError, Undelivered
 from upwell.client.http import Http
 from upwell.client.retrying import retried
 from upwell.client.stamping import Sealed
-from upwell.messages import Kind
-from upwell.replies import Accepted
+from upwell.schema.messages import Kind
+from upwell.schema.replies import Accepted
 
 if TYPE_CHECKING:
     from upwell.client.kafka import Topics

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from upwell.client.failures import Undelivered
 from upwell.errors import InvalidInputError
-from upwell.messages import (
+from upwell.schema.messages import (
     ID_FIELDS,
     MAX_MESSAGE_BYTES,
     SHAPES,

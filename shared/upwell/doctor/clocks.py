@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from upwell.doctor.findings import Finding, warning
-from upwell.messages import now_ms
+from upwell.schema.messages import now_ms
 from upwell.store.watched import WatchedStore
 
 _HOST_SKEW_MS = 2_000

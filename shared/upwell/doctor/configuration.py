@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from upwell.doctor.findings import Finding, fault, warning
 from upwell.errors import UnavailableError, UpwellError
-from upwell.learning.agreement import agree
+from upwell.feedback.agreement import agree
 from upwell.settings import Settings
 from upwell.store.checks import SET_NOEVICTION, eviction_doubt
 from upwell.store.server import Server

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from upwell.arrays import Array
+from upwell.base.arrays import Array
 from upwell.doctor.findings import Finding, fault, warning
+from upwell.schema.layout import IMPRESSION, NO_ITEM
 from upwell.settings import Settings
-from upwell.store.layout import IMPRESSION, NO_ITEM
 from upwell.store.watched import Active, WatchedStore
 
 _TAIL = 100  # events read of each user

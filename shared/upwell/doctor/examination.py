@@ -6,10 +6,10 @@ from functools import partial
 from typing import TypeVar
 
 from upwell.bus.streams import StreamsBus
-from upwell.connection import redis_url
 from upwell.doctor import clocks, configuration, data, services, traffic
 from upwell.doctor.findings import Finding, Report, fault
 from upwell.doctor.kafka import WatchedTopics
+from upwell.engine.connection import redis_url
 from upwell.errors import UnavailableError, UpwellError
 from upwell.settings import Settings
 from upwell.store.server import Server

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from kafka import errors
 
 from upwell.bus.base import Letters
-from upwell.bus.kafka_clients import Clients
-from upwell.bus.kafka_errors import reported
-from upwell.bus.kafka_retention import (
+from upwell.bus.kafka.clients import Clients
+from upwell.bus.kafka.errors import reported
+from upwell.bus.kafka.retention import (
     DAY_MS,
     ERASED_WITHIN_MS,
     PERSONAL_TOPICS,
@@ -15,10 +15,10 @@ from upwell.bus.kafka_retention import (
     longest_stay_ms,
     topic_settings,
 )
-from upwell.bus.kafka_topics import Topics, missing_among
+from upwell.bus.kafka.topics import Topics, missing_among
 from upwell.doctor.findings import Finding, fault, warning
 from upwell.errors import UpwellError
-from upwell.messages import KINDS, MAX_MESSAGE_BYTES, now_ms
+from upwell.schema.messages import KINDS, MAX_MESSAGE_BYTES, now_ms
 from upwell.settings import Settings
 
 _LARGEST_BATCH_OF_ONE = MAX_MESSAGE_BYTES + 4096  # with its key and Kafka's framing

@@ -3,14 +3,14 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 
+from upwell.algorithms.registry import published
 from upwell.bus.base import Offsets
 from upwell.doctor.findings import Finding, fault, warning
 from upwell.errors import UnavailableError
-from upwell.learning.models.refresh import messages_seen
-from upwell.messages import now_ms
+from upwell.schema.messages import now_ms
 from upwell.settings import Settings
-from upwell.signals.registry import published
 from upwell.store.watched import WatchedStore
+from upwell.training.refresh import messages_seen
 
 HIGH_LAG = 10_000
 _LOOK_SECONDS = 0.25

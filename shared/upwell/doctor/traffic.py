@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from upwell.bus.base import Letters
-from upwell.dead_letters import opened
+from upwell.bus.dead_letters import opened
 from upwell.doctor.findings import Finding, warning
-from upwell.messages import now_ms
+from upwell.schema.messages import now_ms
 from upwell.settings import Settings
 from upwell.store.metrics import last_minutes
 from upwell.store.store import Store

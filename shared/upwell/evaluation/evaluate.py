@@ -17,7 +17,7 @@ from upwell.settings import Settings, load_settings
 
 if TYPE_CHECKING:
     from upwell.files.reader import Reading, Reject
-    from upwell.messages import Kind
+    from upwell.schema.messages import Kind
 
 Files = str | PathLike[str] | Sequence[str | PathLike[str]]
 

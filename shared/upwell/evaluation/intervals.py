@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from upwell.arrays import Array
+from upwell.base.arrays import Array
 
 RESAMPLES = 1000
 

@@ -7,17 +7,17 @@ from typing import TypeVar
 import numpy as np
 from xxhash import xxh32_intdigest
 
-from upwell.arrays import Array, Items, first_equal
-from upwell.documents import current, merged
-from upwell.learning.live.records import add_segments, to_records
-from upwell.learning.models.eventlog import EventLog, Extras
-from upwell.learning.segments import of_profile
-from upwell.learning.ties import tie_starts
-from upwell.messages import ID_FIELDS, Kind, MessageParser, now_ms
-from upwell.mirror.variants import products_of
+from upwell.base.arrays import Array, Items, first_equal
+from upwell.feedback.eventlog import EventLog, Extras
+from upwell.feedback.segments import of_profile
+from upwell.feedback.ties import tie_starts
+from upwell.ingest.records import add_segments, to_records
+from upwell.schema.documents import current, merged
+from upwell.schema.layout import NO_ITEM, RECORD, STAMPED, are_shared
+from upwell.schema.messages import ID_FIELDS, Kind, MessageParser, now_ms
+from upwell.schema.owners import Owner, short_hash, short_hashes
 from upwell.settings import Settings
-from upwell.store.layout import NO_ITEM, RECORD, STAMPED, are_shared
-from upwell.store.users import Owner, short_hash, short_hashes
+from upwell.state.variants import products_of
 
 Batches = Iterable[list[bytes]]
 Name = TypeVar("Name")

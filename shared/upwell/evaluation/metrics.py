@@ -11,7 +11,7 @@ from itertools import compress
 
 import numpy as np
 
-from upwell.arrays import Array, Items, Mask
+from upwell.base.arrays import Array, Items, Mask
 from upwell.evaluation.intervals import bracket, mean_estimates, resampled_ratios
 from upwell.evaluation.outcomes import Outcomes
 from upwell.evaluation.report import Group, Lift, Quality, RatingError

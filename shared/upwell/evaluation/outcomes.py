@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from upwell.arrays import Array, Items, Mask
+from upwell.base.arrays import Array, Items, Mask
 from upwell.errors import UpwellError
-from upwell.queries import MAX_LIST_LENGTH
+from upwell.schema.queries import MAX_LIST_LENGTH
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from upwell.algorithms.registry import METHODS
 from upwell.errors import UpwellError
 from upwell.evaluation.loading import Batches, load
 from upwell.evaluation.outcomes import Outcomes, Plan
 from upwell.evaluation.rehearsal import Rehearsal
-from upwell.pipeline import strategies
+from upwell.ranking import strategies
 from upwell.settings import Settings
-from upwell.signals.registry import METHODS
 
 Progress = Callable[[int, int], object]
 

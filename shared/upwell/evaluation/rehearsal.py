@@ -6,21 +6,21 @@ from functools import cache
 
 import numpy as np
 
-from upwell.arrays import Array, Arrays
-from upwell.documents import current, is_live
+from upwell.algorithms.base import Person, Rater
+from upwell.algorithms.registry import ALL, METHODS, MODELS, published
+from upwell.base.arrays import Array, Arrays
 from upwell.errors import InvalidInputError
 from upwell.evaluation.loading import Loaded
-from upwell.learning import rating_scale
-from upwell.learning.models.replay import Replay
-from upwell.learning.models.training import fitted
-from upwell.learning.taste import Weighting
-from upwell.mirror.scene import Scene, model_from
-from upwell.pipeline import sheep, strategies
-from upwell.pipeline.stages import Ranked, Turn, leaving_out
+from upwell.feedback import rating_scale
+from upwell.feedback.taste import Weighting
+from upwell.ranking import sheep, strategies
+from upwell.ranking.scene import Scene, model_from
+from upwell.ranking.stages import Ranked, Turn, leaving_out
+from upwell.schema.documents import current, is_live
+from upwell.schema.layout import RATE
 from upwell.settings import Settings
-from upwell.signals.base import Person, Rater
-from upwell.signals.registry import ALL, METHODS, MODELS, published
-from upwell.store.layout import RATE
+from upwell.training.replay import Replay
+from upwell.training.training import fitted
 
 # `blend` is `auto` once it is learned, `again` lists what no answer is, and a replayed request
 # states no interests.

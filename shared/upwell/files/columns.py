@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from upwell.errors import UpwellError
-from upwell.fields import NEEDED_IDS, fields_of
 from upwell.files.options import ReadOptions
 from upwell.files.table import Column, Table
-from upwell.messages import Kind
+from upwell.schema.fields import NEEDED_IDS, fields_of
+from upwell.schema.messages import Kind
 
 _USER = (
     "customerid personid memberid accountid clientid reviewerid readerid uid "

@@ -7,7 +7,7 @@ from itertools import chain, islice
 from upwell.errors import UpwellError
 from upwell.files.columns import known_names, plain
 from upwell.files.options import ReadOptions
-from upwell.messages import MAX_MESSAGE_BYTES, Kind
+from upwell.schema.messages import MAX_MESSAGE_BYTES, Kind
 
 _SEPARATORS = (",", "\t", ";", "::", "|", " ")
 _LINES_SEARCHED = 50

@@ -7,7 +7,7 @@ from typing import Any
 from upwell.errors import UpwellError
 from upwell.files.formats import COMPRESSIONS, FORMATS, extensions
 from upwell.files.writer import write_records
-from upwell.messages import Message
+from upwell.schema.messages import Message
 
 Lists = Iterable[tuple[str, Mapping[str, Any]]]
 

@@ -10,13 +10,13 @@ import duckdb
 import orjson
 
 from upwell.errors import UpwellError
-from upwell.fields import fields_of
 from upwell.files.delimited import DelimitedText
 from upwell.files.formats import DAMAGE, FORMATS, GUARDED, unpacked
 from upwell.files.options import ReadOptions
 from upwell.files.sql import literal, read_json_lines
 from upwell.files.table import Column, Form, Table
-from upwell.messages import Kind
+from upwell.schema.fields import fields_of
+from upwell.schema.messages import Kind
 
 _LINES_PER_REPORT = 10_000
 _MAX_COLUMNS = 2000

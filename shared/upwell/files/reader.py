@@ -16,7 +16,7 @@ from upwell.files.options import ReadOptions
 from upwell.files.sql import scratch_database, shortage
 from upwell.files.staging import CREATE_STAGED, Layout, stage
 from upwell.files.times import check_time_options
-from upwell.messages import Kind, MessageParser
+from upwell.schema.messages import Kind, MessageParser
 from upwell.settings import Settings
 
 BATCH_ROWS = 20_000

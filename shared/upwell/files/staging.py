@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import orjson
 
-from upwell.fields import BOOLEAN_FIELDS, LIST_FIELDS, OBJECT_FIELDS, TEXT_FIELDS
 from upwell.files import events, follows, values
 from upwell.files.columns import Matched, match_columns
 from upwell.files.options import ReadOptions
@@ -12,7 +11,8 @@ from upwell.files.sql import literal
 from upwell.files.table import Table
 from upwell.files.times import as_time, time_as_json
 from upwell.files.values import Value
-from upwell.messages import ID_FIELDS, TIME_FIELDS, Kind
+from upwell.schema.fields import BOOLEAN_FIELDS, LIST_FIELDS, OBJECT_FIELDS, TEXT_FIELDS
+from upwell.schema.messages import ID_FIELDS, TIME_FIELDS, Kind
 from upwell.settings import Settings
 
 CREATE_STAGED = (

@@ -7,7 +7,7 @@ from upwell.files.options import ReadOptions
 from upwell.files.sql import literal, matches
 from upwell.files.table import Column, Table
 from upwell.files.values import Value
-from upwell.messages import FIRST_PLAIN_MILLISECOND, UNSET_SECOND
+from upwell.schema.messages import FIRST_PLAIN_MILLISECOND, UNSET_SECOND
 
 _LAST_EPOCH_SECOND = 20_000_000_000
 _NUMBER = r"-?\d+(\.\d+)?"

@@ -12,10 +12,10 @@ import duckdb
 import orjson
 
 from upwell.errors import UpwellError
-from upwell.fields import BOOLEAN_FIELDS, LIST_FIELDS, OBJECT_FIELDS, fields_of
 from upwell.files.formats import COMPRESSIONS, FORMATS, extensions, guarded
 from upwell.files.sql import literal, read_json_lines, scratch_database, shortage
-from upwell.messages import TIME_FIELDS, Kind, Message
+from upwell.schema.fields import BOOLEAN_FIELDS, LIST_FIELDS, OBJECT_FIELDS, fields_of
+from upwell.schema.messages import TIME_FIELDS, Kind, Message
 
 _PARQUET_TYPES = {
     "value": "DOUBLE",

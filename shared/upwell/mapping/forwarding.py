@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 import orjson
 
 from upwell.bus.base import Bus, Chunk
-from upwell.learning.live.decoding import dead_letter
+from upwell.bus.dead_letters import dead_letter
 from upwell.mapping.mapper import Outcome, Received
-from upwell.messages import Kind, now_ms
+from upwell.schema.messages import Kind, now_ms
 
 MAX_COUNTED_NAMES = 100  # for each mapping and process: senders choose them, and metrics keep them
 _ORDER: tuple[Kind, ...] = ("items", "users", "events")

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import orjson
 from xxhash import xxh3_128_hexdigest
 
+from upwell.config.mappings import Mapping, Output
+from upwell.config.paths import STATED_NULL, compiled, is_true, with_stated_nulls
 from upwell.errors import InvalidInputError
-from upwell.fields import LIST_FIELDS
 from upwell.mapping.connect import unwrapped
-from upwell.mapping.definition import Mapping, Output
-from upwell.mapping.paths import STATED_NULL, compiled, is_true, with_stated_nulls
-from upwell.messages import ID_FIELDS, KINDS, Kind, Message, MessageParser, owner_of, rfc3339
+from upwell.schema.fields import LIST_FIELDS
+from upwell.schema.messages import ID_FIELDS, KINDS, Kind, Message, MessageParser, owner_of, rfc3339
 from upwell.settings import Settings
 
 MAX_PARTS = 10_000  # elements of an array, records of a message, or lines of a record

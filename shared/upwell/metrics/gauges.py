@@ -4,11 +4,11 @@ every consumer is dead.
 
 import contextlib
 
-from upwell.connection import Connection
+from upwell.algorithms.registry import SWITCH
+from upwell.engine.connection import Connection
 from upwell.errors import UnavailableError
-from upwell.messages import KINDS, now_ms
-from upwell.signals.registry import SWITCH
-from upwell.signals.switch import Switch
+from upwell.ranking.switch import Switch
+from upwell.schema.messages import KINDS, now_ms
 from upwell.store.metrics import last_minutes
 
 SERVICES = ("consumer", "worker", "serving")

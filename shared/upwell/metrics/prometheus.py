@@ -13,7 +13,7 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from upwell.metrics.recording import BOUNDS_MS
+from upwell.store.recording import BOUNDS_MS
 
 # By the first part of a field's name: what it measures, and the labels that its other parts are.
 _COUNTERS = {

@@ -16,12 +16,12 @@ from typing import Any
 import hiredis
 
 from upwell.errors import UpwellError
-from upwell.messages import KINDS, now_ms
-from upwell.store.layout import FORMAT, SHARDS
+from upwell.schema.layout import FORMAT, SHARDS
+from upwell.schema.messages import KINDS, now_ms
+from upwell.schema.owners import digest_of, shard_of
 from upwell.store.logs import History, Logs
 from upwell.store.server import Command, Server, name_in
 from upwell.store.store import Store
-from upwell.store.users import digest_of, shard_of
 
 _HEADER, _END = b"upwell-backup", b"end"
 _WRITES = {b"DEL", b"SET", b"HSET", b"RPUSH", b"SADD", b"ZADD", b"XADD"}

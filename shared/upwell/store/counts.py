@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from upwell.arrays import Array
+from upwell.base.arrays import Array
+from upwell.schema.layout import PAIR, SHARDS, first_position
 from upwell.store.feeds import ADD_TO_FEED
-from upwell.store.layout import PAIR, SHARDS, first_position
 from upwell.store.server import Command, Script, Server, as_dict
 
 META = SHARDS  # the shard of the feeds; it moves last, so its offsets mean "applied everywhere"

@@ -1,14 +1,14 @@
-"""The catalogue and the user profiles, as versioned documents (see `upwell.documents`)."""
+"""The catalogue and the user profiles, as versioned documents (see `upwell.schema.documents`)."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from upwell.paging import pages_of
+from upwell.base.paging import pages_of
+from upwell.schema.layout import SHARDS
+from upwell.schema.owners import Owner, by_shard, digest_of, shard_of
 from upwell.store.feeds import ADD_TO_FEED
-from upwell.store.layout import SHARDS
 from upwell.store.server import Command, Script, Server
-from upwell.store.users import Owner, by_shard, digest_of, shard_of
 
 CATALOGUE_FEED_LENGTH = 10_000
 

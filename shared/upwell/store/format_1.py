@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 import orjson
 
-from upwell.paging import pages_of
-from upwell.store.layout import SHARDS
+from upwell.base.paging import pages_of
+from upwell.schema.layout import SHARDS
+from upwell.schema.owners import digest_of, shard_of
 from upwell.store.logs import History, ShardKeys, marks_field
 from upwell.store.marks import Marks
 from upwell.store.server import Script, Server, name_in
-from upwell.store.users import digest_of, shard_of
 
 OLD_RECORD = np.dtype(
     [

@@ -11,8 +11,8 @@ from typing import Any
 import orjson
 import psutil
 
+from upwell.base.running import every
 from upwell.errors import UnavailableError
-from upwell.running import every
 from upwell.store.server import Script, Server
 
 _SILENCE_SECONDS = 5

@@ -5,8 +5,8 @@ import secrets
 import time
 from collections.abc import Iterator
 
+from upwell.base.running import every
 from upwell.errors import UnavailableError
-from upwell.running import every
 from upwell.store.server import Script, Server
 
 _TAKE = Script(

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from upwell.arrays import Array, Mask
-from upwell.messages import now_ms
-from upwell.paging import pages_of
-from upwell.store.layout import BY_VISITOR, NOTED, RECORD, SHARDS, Runs, unpack
+from upwell.base.arrays import Array, Mask
+from upwell.base.paging import pages_of
+from upwell.schema.layout import BY_VISITOR, NOTED, RECORD, SHARDS, Runs, unpack
+from upwell.schema.messages import now_ms
+from upwell.schema.owners import Owner, by_shard, digest_of, shard_of
 from upwell.store.marks import NO_MARKS, Marks
 from upwell.store.server import Command, Script, Server
-from upwell.store.users import Owner, by_shard, digest_of, shard_of
 
 _PAGE = 1000
 _KINDS = (b"a", b"v")  # in keys and fields, by `Owner.is_visitor`

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import orjson
 
-from upwell.arrays import Array, Mask
-from upwell.store.layout import ALLOWANCES, NEVER, OFFSET_BITS, allowances_of
+from upwell.base.arrays import Array, Mask
+from upwell.schema.layout import ALLOWANCES, NEVER, OFFSET_BITS, allowances_of
 
 
 class Erasure(NamedTuple):

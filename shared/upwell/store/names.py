@@ -6,9 +6,9 @@ from itertools import repeat
 
 import numpy as np
 
-from upwell.arrays import Items
+from upwell.base.arrays import Items
 from upwell.errors import UnavailableError, UpwellError
-from upwell.store.layout import NO_ITEM, SHARDS
+from upwell.schema.layout import NO_ITEM, SHARDS
 from upwell.store.server import Script, Server
 
 _TOKEN_LENGTH = 8

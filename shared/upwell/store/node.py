@@ -12,9 +12,9 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from upwell.base.tls import is_tls_refusal
 from upwell.errors import UnavailableError, UpwellError
 from upwell.store.certificates import DiscoveredConnection
-from upwell.tls import is_tls_refusal
 
 Command = tuple[Any, ...]  # of bytes, strings and numbers
 Options = dict[str, Any]  # of a redis-py connection

@@ -9,7 +9,7 @@ from hashlib import blake2b
 from itertools import chain
 from typing import NamedTuple
 
-from upwell.store.layout import SHARDS
+from upwell.schema.layout import SHARDS
 from upwell.store.server import Script, Server
 
 DAY_SECONDS = 86_400

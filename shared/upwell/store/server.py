@@ -10,8 +10,8 @@ from typing import Any
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from upwell.errors import UpwellError
+from upwell.schema.layout import SHARDS
 from upwell.store.cluster import Cluster
-from upwell.store.layout import SHARDS
 from upwell.store.node import FENCE, Node
 from upwell.store.node import Command as Command
 from upwell.store.sentinel import Sentinels

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import orjson
 
-from upwell.arrays import Array, Arrays
+from upwell.base.arrays import Array, Arrays
 from upwell.errors import UnavailableError
-from upwell.messages import now_ms
+from upwell.schema.messages import now_ms
 from upwell.store.lease import Lease
 from upwell.store.server import Script, Server, as_dict
 

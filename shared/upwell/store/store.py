@@ -8,14 +8,15 @@ import numpy as np
 import orjson
 from xxhash import xxh3_64_hexdigest
 
-from upwell.arrays import Array
+from upwell.base.arrays import Array
 from upwell.errors import UpwellError
-from upwell.messages import now_ms
+from upwell.schema.layout import FORMAT, unpack
+from upwell.schema.messages import now_ms
+from upwell.schema.owners import Owner
 from upwell.store.counts import Counts
 from upwell.store.documents import ItemDocuments, UserDocuments
 from upwell.store.feeds import Feed
 from upwell.store.heartbeats import Heartbeats
-from upwell.store.layout import FORMAT, unpack
 from upwell.store.lease import Lease
 from upwell.store.logs import Logs
 from upwell.store.metrics import Metrics
@@ -23,7 +24,6 @@ from upwell.store.names import Names
 from upwell.store.server import Command, Script, Server
 from upwell.store.snapshots import Snapshots
 from upwell.store.trials import Experiments, Tries
-from upwell.store.users import Owner
 
 _SWAP_CLOCK = Script(f"""
 if (redis.call('HGET', KEYS[1], 'clock') or '') ~= ARGV[1] then return 0 end

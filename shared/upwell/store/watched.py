@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import orjson
 
-from upwell.arrays import Array
+from upwell.base.arrays import Array
 from upwell.errors import UpwellError
+from upwell.schema.layout import FORMAT, RECORD
+from upwell.schema.owners import Owner
 from upwell.store.documents import ItemDocuments
-from upwell.store.layout import FORMAT, RECORD
 from upwell.store.logs import Logs
 from upwell.store.server import Server, as_dict
 from upwell.store.store import Store
-from upwell.store.users import Owner
 
 _USERS_PER_SHARD = 64
 _NOTE_BYTES = 2048

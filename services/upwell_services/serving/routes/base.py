@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from upwell.connection import Connection
+from upwell.engine.connection import Connection
 from upwell.errors import InvalidInputError
-from upwell.queries import validated
+from upwell.schema.queries import validated
 from upwell_services.serving.access import Right
 from upwell_services.serving.http import Handler, Request, Route
 from upwell_services.serving.lists import Lists

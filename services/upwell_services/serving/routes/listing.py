@@ -4,9 +4,9 @@ from functools import partial
 from typing import Any
 
 from upwell.errors import InvalidInputError
-from upwell.pipeline import strategies
-from upwell.queries import Options, Query, TrendingOptions, WhyNot, validated
-from upwell.replies import Absence, Recommendations
+from upwell.ranking import strategies
+from upwell.schema.queries import Options, Query, TrendingOptions, WhyNot, validated
+from upwell.schema.replies import Absence, Recommendations
 from upwell_services.serving.http import Reply, Request
 from upwell_services.serving.routes.base import Backend, Routes, body_of
 

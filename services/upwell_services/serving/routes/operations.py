@@ -6,14 +6,15 @@ from typing import Any
 from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
-from upwell import dead_letters, experiments
-from upwell.erased_letters import screened
+from upwell.bus import dead_letters
+from upwell.bus.erased_letters import screened
+from upwell.engine.mirror import Mirror
 from upwell.errors import UnavailableError
+from upwell.feedback import experiments
 from upwell.metrics.prometheus import exposition
-from upwell.mirror.mirror import Mirror
-from upwell.pipeline import strategies
-from upwell.queries import validated
-from upwell.replies import Strategies, Strategy
+from upwell.ranking import strategies
+from upwell.schema.queries import validated
+from upwell.schema.replies import Strategies, Strategy
 from upwell.settings import Experiment
 from upwell.store.metrics import KEPT_MINUTES, last_minutes
 from upwell_services.serving.http import Document, Reply, Request

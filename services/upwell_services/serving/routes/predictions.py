@@ -2,10 +2,10 @@
 
 from functools import partial
 
-from upwell.pipeline import predicting
-from upwell.pipeline.predicting import InterestOptions, RatingsQuery
-from upwell.queries import validated
-from upwell.replies import Interests, Ratings
+from upwell.engine import predicting
+from upwell.engine.predicting import InterestOptions, RatingsQuery
+from upwell.schema.queries import validated
+from upwell.schema.replies import Interests, Ratings
 from upwell_services.serving.http import Reply, Request
 from upwell_services.serving.routes.base import Backend, Routes, body_of
 

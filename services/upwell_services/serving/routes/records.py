@@ -7,13 +7,13 @@ import orjson
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
-from upwell.documents import current, is_live
+from upwell.engine.export import everything_on
+from upwell.engine.mirror import Mirror
 from upwell.errors import UnavailableError
-from upwell.export import everything_on
-from upwell.messages import Event, Id, Item, Kind, Message, User, with_readable_times
-from upwell.mirror.mirror import Mirror
-from upwell.queries import validated
-from upwell.replies import Accepted
+from upwell.schema.documents import current, is_live
+from upwell.schema.messages import Event, Id, Item, Kind, Message, User, with_readable_times
+from upwell.schema.queries import validated
+from upwell.schema.replies import Accepted
 from upwell.store.store import Person
 from upwell_services.serving.http import Reply, Request
 from upwell_services.serving.routes.base import OBJECT, Backend, Routes

@@ -13,7 +13,7 @@ from typing_extensions import TypedDict
 
 from upwell.errors import InvalidInputError
 from upwell.mapping.forwarding import totals
-from upwell.messages import Message
+from upwell.schema.messages import Message
 from upwell_services.serving.http import Reply, Request
 from upwell_services.serving.routes.base import Backend, Routes
 

@@ -1,0 +1,1 @@
+"""Algorithms that read items' text and attributes."""

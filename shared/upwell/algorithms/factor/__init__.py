@@ -1,0 +1,1 @@
+"""Algorithms that learn a vector for each user and item."""

@@ -1,0 +1,1 @@
+"""Algorithms in which similar items, or similar users, vote."""

@@ -1,0 +1,1 @@
+"""What several families share. Serving imports these too, so SciPy is imported on use."""

@@ -1,0 +1,1 @@
+"""Algorithms that recommend what people like the user, or followed by them, like."""

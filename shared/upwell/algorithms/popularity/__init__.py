@@ -1,0 +1,1 @@
+"""Algorithms that need nothing of the user but their segments."""

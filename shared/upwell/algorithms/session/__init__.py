@@ -1,0 +1,1 @@
+"""Algorithms that follow the latest acts, and learn from each event at once."""

@@ -1,0 +1,1 @@
+"""Kafka as the bus. Start at `bus.py`."""

@@ -1,0 +1,1 @@
+"""What events mean and count for. Ingest, training and lists all read them through this."""

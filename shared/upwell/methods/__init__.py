@@ -1,1 +1,0 @@
-"""The optional methods: a file for each name in `signals.registry.METHODS`, and their settings."""

@@ -1,0 +1,1 @@
+"""From a query and a user to a ranked page."""

@@ -1,0 +1,1 @@
+"""The shapes of messages, queries, replies and stored bytes."""
