@@ -1,15 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+DEMO_INSTALLED := .venv/demo-installed
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements-dev.txt
 
-.PHONY: bench demo test lint install requirements test-programs
+.PHONY: bench demo test lint install requirements
 
 # Everything on one machine, with a generated shop. Flags: make demo ARGS="--port 9000"
-demo: $(INSTALLED)
+demo: $(DEMO_INSTALLED)
 	@$(BIN)/upwell demo $(ARGS)
 
-# Every check. Flags for pytest: make test ARGS="-k kafka"
-test: test-programs lint
+# Every check. It lists the tests that it skipped for want of Java, a browser or another program.
+# Flags for pytest: make test ARGS="-k kafka"
+test: lint
 	$(BIN)/pytest $(ARGS)
 
 lint: $(INSTALLED)
@@ -21,7 +24,7 @@ lint: $(INSTALLED)
 install: $(INSTALLED)
 
 # Takes about an hour and a half, and needs wrk. One part: make bench ARGS=serving
-bench: test-programs $(INSTALLED)
+bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # Pins what pyproject.toml asks for. To move the pins on: make requirements ARGS=--upgrade
@@ -31,24 +34,17 @@ requirements: $(BIN)/pip
 		--python-version 3.11 --custom-compile-command "make requirements" \
 		--output-file requirements-dev.txt $(ARGS)
 
-test-programs:
-	@command -v redis-server >/dev/null || command -v valkey-server >/dev/null || { \
-		echo "The tests need Redis 7 or later: apt install redis-server, or brew install redis."; \
-		exit 1; }
-	@if ! command -v java >/dev/null; then \
-		echo "Java 17 or later is missing, so the Kafka tests will be skipped."; \
-	elif ! command -v mvn >/dev/null; then \
-		echo "The tests fetch Kafka with Maven: apt install maven, or brew install maven."; \
-		exit 1; \
-	fi
-
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
 		echo "Upwell needs Python 3.11 or later. Name one with: make PYTHON=python3.11"; exit 1; }
 	$(PYTHON) -m venv .venv
 
-$(INSTALLED): pyproject.toml requirements-dev.txt | $(BIN)/pip
-	@echo "Installing Upwell and its dependencies into .venv"
-	$(BIN)/pip install --quiet --disable-pip-version-check \
-		--constraint requirements-dev.txt --editable ".[dev,embedded,bridge,text]"
+$(DEMO_INSTALLED): pyproject.toml requirements-dev.txt | $(BIN)/pip
+	@echo "Installing Upwell into .venv"
+	$(INSTALL) --editable ".[embedded]"
 	@touch $@
+
+$(INSTALLED): pyproject.toml requirements-dev.txt | $(BIN)/pip
+	@echo "Installing Upwell, its extras and the development tools into .venv"
+	$(INSTALL) --editable ".[dev,embedded,bridge,text]"
+	@touch $@ $(DEMO_INSTALLED)

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 import uuid
 
 import hypothesis
@@ -10,7 +9,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.harness import BROWSER_PATIENCE_MS, App
-from tests.servers import KafkaBroker, RedisServer
+from tests.servers import KafkaBroker, RedisServer, program
 from upwell.engine.connection import connect
 from upwell.settings import Settings
 
@@ -51,19 +50,16 @@ def redis_url(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def kafka_bootstrap(tmp_path_factory):
-    if not shutil.which("java"):
-        pytest.skip("Java is missing, so no Kafka broker can run")
     with KafkaBroker(tmp_path_factory.mktemp("kafka")) as broker:
         yield broker.bootstrap
 
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (program := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
+    chromium = program("chromium")
     expect.set_options(timeout=BROWSER_PATIENCE_MS)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
 
 
 @pytest.fixture

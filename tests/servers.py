@@ -10,9 +10,12 @@ import tempfile
 import time
 from pathlib import Path
 
+import pytest
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
+
+from upwell.engine.embedded import server_program
 
 START_SECONDS = 120
 STOP_SECONDS = 60
@@ -25,11 +28,10 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def _program(*names):
-    for name in names:
-        if path := shutil.which(name):
-            return path
-    raise RuntimeError(f"The tests need {' or '.join(names)} on PATH.")
+def program(*names):
+    """The first of these that is on PATH. With none, the test is skipped, which fails CI."""
+    found = next(filter(None, map(shutil.which, names)), None)
+    return found or pytest.skip(f"needs {' or '.join(names)} on PATH")
 
 
 class _Server:
@@ -84,7 +86,7 @@ class RedisServer(_Server):
 
     def __init__(self, folder, *extra_args, program=None):
         super().__init__(folder)
-        self._program = program or _program("redis-server", "valkey-server")
+        self._program = program or server_program()
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self._extra_args = [str(argument) for argument in extra_args]
 
@@ -153,6 +155,7 @@ def redis_cluster(folder, program=None, size=3, certificate=None):
 
 def tls_options(certificate, port):
     """For a Redis that takes TLS on this port, and asks for no client certificate."""
+    program("redis-server", "valkey-server")  # the embedded server has no TLS
     uses = ("cert", "key", "ca-cert")
     files = [part for use in uses for part in (f"--tls-{use}-file", certificate)]
     return ("--tls-port", port, *files, "--tls-auth-clients", "no")
@@ -162,7 +165,7 @@ def self_signed(folder, name, subject="IP:127.0.0.1"):
     """A file with a new key and its certificate, which is its own authority."""
     path, key = folder / f"{name}.pem", folder / f"{name}.key"
     _run(
-        *(_program("openssl"), "req", "-x509", "-nodes", "-days", "2", "-subj", f"/CN={name}"),
+        *(program("openssl"), "req", "-x509", "-nodes", "-days", "2", "-subj", f"/CN={name}"),
         *("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1"),
         *("-addext", f"subjectAltName={subject}", "-keyout", key, "-out", path),
     )
@@ -181,7 +184,7 @@ class KafkaBroker(_Server):
         self._listeners, self._more = listeners or {}, properties or {}
         self.bootstrap = f"127.0.0.1:{self.port}"
         self._java = [
-            _program("java"),
+            program("java"),
             *("-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"),
             *("-cp", str(kafka_jars() / "*")),
         ]
@@ -231,7 +234,7 @@ def kafka_jars():
         cache.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
             fetched = Path(scratch) / "jars"
-            maven = [_program("mvn"), "--batch-mode", "--quiet", "--file", KAFKA_POM]
+            maven = [program("mvn"), "--batch-mode", "--quiet", "--file", KAFKA_POM]
             _run(*maven, COPY_JARS, f"-DoutputDirectory={fetched}")
             if not jars.exists():  # another run may have finished first
                 fetched.rename(jars)

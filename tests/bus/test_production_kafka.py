@@ -4,7 +4,6 @@ import base64
 import contextlib
 import logging
 import random
-import shutil
 import socket
 import threading
 import uuid
@@ -44,8 +43,6 @@ RETENTION_IN_0_1 = {"events": 7 * DAY_MS, "users": -1, "dead-letters": 30 * DAY_
 
 @pytest.fixture(scope="module")
 def broker(tmp_path_factory):
-    if not shutil.which("java"):
-        pytest.skip("Java is missing, so no Kafka broker can run")
     folder, address = tmp_path_factory.mktemp("secured"), f"127.0.0.1:{free_port()}"
     certificate = self_signed(folder, "broker")
     login = "org.apache.kafka.common.security.plain.PlainLoginModule required"

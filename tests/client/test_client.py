@@ -18,6 +18,7 @@ from kafka import KafkaConsumer, TopicPartition
 
 from tests.harness import consuming, eventually
 from tests.running import environment, serving
+from tests.servers import program
 from upwell.client import (
     AsyncClient,
     Client,
@@ -373,6 +374,7 @@ def test_the_manuals_examples(live, monkeypatch, tmp_path, capfd):
     }.items():
         page = page.replace(written, actual)
     monkeypatch.setenv("UPWELL_NAMESPACE", live.settings.namespace)
+    program("curl")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     shell, printed = environment(live.settings) | {"PATH": path}, []
     for language, code in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):

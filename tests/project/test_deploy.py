@@ -19,7 +19,7 @@ import yaml
 
 from tests.harness import eventually, visit
 from tests.running import command
-from tests.servers import KafkaBroker, RedisServer, free_port
+from tests.servers import KafkaBroker, RedisServer, free_port, program
 from upwell.metrics.prometheus import exposition
 from upwell.settings import Settings
 from upwell_services.cli.main import main
@@ -36,10 +36,6 @@ SECRETS = {
 RULES = yaml.safe_load((DEPLOY / "prometheus/alerts.yml").read_text())["groups"][0]["rules"]
 DASHBOARD = json.loads((DEPLOY / "grafana/dashboards/upwell.json").read_text())
 QUERIES = [target["expr"] for panel in DASHBOARD["panels"] for target in panel["targets"]]
-
-
-def program(name):
-    return shutil.which(name) or pytest.skip(f"{name} is missing")
 
 
 def run(name, *arguments, **options):

@@ -11,6 +11,7 @@ import pytest
 
 from tests.harness import consuming
 from tests.running import serving
+from tests.servers import program
 from upwell.ranking.strategies import check_settings, readiness
 from upwell.schema.queries import Query
 from upwell.settings import Section, Settings
@@ -30,10 +31,11 @@ def blocks(page):
 
 def run(example, client, variables=None):
     """Every curl's reply. An error status fails the example."""
+    program("curl")
     curl = "curl() { command curl -q -sS --noproxy '*' --fail-with-body -w '\\n' \"$@\"; }\n"
     script = curl + example.replace("localhost:8080", client.base_url.netloc.decode())
     result = subprocess.run(
-        ["bash", "-euc", script],
+        [program("bash"), "-euc", script],
         env=os.environ | (variables or {}),
         capture_output=True,
         text=True,

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import os
-import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -21,8 +20,6 @@ from upwell.settings import Settings
 
 @pytest.fixture(scope="module")
 def broker(tmp_path_factory):
-    if not shutil.which("java"):
-        pytest.skip("Java is missing, so no Kafka broker can run")
     with ProxiedBroker(tmp_path_factory.mktemp("kafka")) as broker:
         yield broker
 

@@ -1,7 +1,6 @@
 """Other people's HTTP clients, and what they may send, against a real serving process."""
 
 import gzip
-import shutil
 import socket
 import subprocess
 import tracemalloc
@@ -15,6 +14,7 @@ from starlette.exceptions import HTTPException
 
 from tests.harness import event
 from tests.running import serving
+from tests.servers import program
 from upwell.ranking.asking import MAX_PAGED_ITEMS, cursor_after
 from upwell.settings import Settings
 from upwell_services.serving.bodies import MAX_BODY_BYTES, _inflated
@@ -35,10 +35,9 @@ def output_of(*command):
 
 
 def test_javas_default_client_can_post(api):
-    if not shutil.which("javac"):
-        pytest.skip("No JDK is on PATH")
-    program = Path(__file__).parents[1] / "java" / "PostEvents.java"
-    replies = output_of("java", program, str(api.base_url.join("/v1/events")))
+    program("javac")  # a JDK, which can run a source file
+    source = Path(__file__).parents[1] / "java" / "PostEvents.java"
+    replies = output_of("java", source, str(api.base_url.join("/v1/events")))
     assert [orjson.loads(reply).get("accepted") for reply in replies] == [1, 1, 5000, 5000]
 
 
@@ -46,7 +45,7 @@ def test_javas_default_client_can_post(api):
 def test_curl_offering_http2_can_post_twice_on_one_connection(api, framing):
     url = str(api.base_url.join("/v1/events"))
     options = ["-qsS", "--noproxy", "*", "--http2", "-w", " %{num_connects}\n", "-d", EVENTS]
-    assert output_of("curl", *options, *framing, url, url) == [
+    assert output_of(program("curl"), *options, *framing, url, url) == [
         b'{"accepted":2,"applied":false} 1',
         b'{"accepted":2,"applied":false} 0',
     ]

@@ -16,7 +16,7 @@ import orjson
 import pytest
 import redis
 
-from tests.servers import RedisServer, free_port
+from tests.servers import RedisServer, free_port, program
 from upwell.engine.embedded import find_private_redis
 from upwell.schema.messages import MessageParser, now_ms
 from upwell.settings import Settings
@@ -36,7 +36,9 @@ def eventually(condition):
 
 def live_processes():
     """The parent, process group and command line of each process id."""
-    table = subprocess.check_output(["ps", "-Aww", "-o", "pid=,ppid=,pgid=,stat=,args="], text=True)
+    table = subprocess.check_output(
+        [program("ps"), "-Aww", "-o", "pid=,ppid=,pgid=,stat=,args="], text=True
+    )
     rows = (line.split(maxsplit=4) for line in table.splitlines())
     return {
         int(pid): (int(parent), int(group), command)
