@@ -31,7 +31,7 @@ from upwell.settings import Settings
 from upwell.training.lockstep import flagged
 
 LOGS = (*accuracy.LOGS, "ciaodvd")
-STRATEGIES = ("rules", "trending", "cooccurrence")
+STRATEGIES = ("rule-based", "trending", "cooccurrence")
 LEARNED, QUESTIONS, NDCG_QUESTIONS, HITS, MINUTE = 0.9, 300, 3000, 3, 60_000
 SPANS = {"burst": 0.01, "spread": 0.5}
 
