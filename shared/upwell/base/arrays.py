@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 from itertools import accumulate
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from upwell.base.compiling import also_in_kernels
 from upwell.base.compiling import kernel as kernel
 from upwell.base.compiling import long_kernel as long_kernel
 
@@ -14,6 +15,7 @@ Array = NDArray[Any]
 Items = NDArray[np.int32]
 Scores = NDArray[np.float32]
 Mask = NDArray[np.bool_]
+Words = TypeVar("Words", np.uint64, Array)  # one uint64, or an array of them
 Record = Any  # one element of a structured array
 Arrays = dict[str, Array]
 
@@ -151,8 +153,10 @@ def numbered(keys: Array) -> Items:
     return numbers
 
 
-def scrambled(keys: Array) -> Array:
+@also_in_kernels
+def scrambled(keys: Words) -> Words:
     """The SplitMix64 finaliser: a bijection in which every bit moves every other."""
     keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.asarray(keys ^ (keys >> np.uint64(31)))
+    result: Words = keys ^ (keys >> np.uint64(31))
+    return result

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
 
 from upwell.base.kernel_cache import kernel_cache
 
@@ -20,6 +21,11 @@ def kernel(function: Function) -> Function:
 def long_kernel(function: Function) -> Function:
     """A kernel that runs long enough to let other threads have the interpreter meanwhile."""
     return _compiled(function, nogil=True)
+
+
+def also_in_kernels(function: Function) -> Function:
+    """Plain NumPy when Python calls it, and compiled when a kernel does."""
+    return cast(Function, register_jitable(function))
 
 
 def _compiled(function: Function, *, nogil: bool) -> Function:

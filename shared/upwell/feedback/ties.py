@@ -6,25 +6,17 @@ hash instead. It is the same for one user's events on one item, which so keep th
 
 import numpy as np
 
-from upwell.base.arrays import Array, kernel
+from upwell.base.arrays import Array, kernel, scrambled
 from upwell.schema.layout import STAMPED
 
 UNSHUFFLED = -1  # the rank of an event that has no timestamp of its own, and was sent in order
 
 
 @kernel
-def _mixed(key: np.uint64) -> np.uint64:
-    """The SplitMix64 finaliser."""
-    key = (key ^ key >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    key = (key ^ key >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return key ^ key >> np.uint64(31)
-
-
-@kernel
 def tie_rank(time: int, user: int, item: int) -> int:
     """Where an event goes among those of its instant; never negative. `user` is the short hash."""
     subject = np.uint64(user) << np.uint64(32) | np.uint64(item)
-    return int(np.int64(_mixed(_mixed(subject) + np.uint64(time)) >> np.uint64(1)))
+    return int(np.int64(scrambled(scrambled(subject) + np.uint64(time)) >> np.uint64(1)))
 
 
 @kernel

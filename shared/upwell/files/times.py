@@ -9,7 +9,7 @@ from upwell.files.table import Column, Table
 from upwell.files.values import Value
 from upwell.schema.messages import FIRST_PLAIN_MILLISECOND, UNSET_SECOND
 
-_LAST_EPOCH_SECOND = 20_000_000_000
+_LAST_EPOCH_SECOND = 20_000_000_000  # the year 2603; a larger number is milliseconds
 _NUMBER = r"-?\d+(\.\d+)?"
 _YEAR_FIRST = r"\d{4}[-/]\d\d?[-/]\d\d?([T ]+\d\d?:\d\d(:\d\d(\.\d+)?)?)?"
 _ZONE = r" ?(Z|UTC|GMT|[+-]\d\d(:?\d\d)?)"

@@ -170,7 +170,8 @@ def _identities(
     value_bits = np.nan_to_num(values + 0.0, nan=np.inf).view(np.uint64)  # -0 is 0
     which = scrambled(scrambled(claimed.astype(np.uint64)) + records["session"]) + value_bits
     which[list(event_ids)] = _hashes(event_ids.values())
-    return scrambled(scrambled(scrambled(which) + records["type"]) + _hashes(item_names))
+    which = scrambled(scrambled(which) + records["type"]) + _hashes(item_names)
+    return np.asarray(scrambled(which))
 
 
 def _hashes(texts: Iterable[str]) -> Array:

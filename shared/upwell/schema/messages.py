@@ -36,7 +36,6 @@ MAX_VALUE = 1e15
 MAX_VECTOR_LENGTH = 4096
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_LAST_EPOCH_SECOND = 20_000_000_000  # the year 2603; a larger number is milliseconds
 _LAST_MILLISECOND = 253_402_300_799_999  # the year 9999
 _FIRST_MILLISECOND = -62_135_596_800_000  # the year 1
 FIRST_REAL_MILLISECOND = _FIRST_MILLISECOND + 365 * 86_400_000  # an earlier time means null
